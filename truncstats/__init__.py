@@ -1,0 +1,63 @@
+"""Statistics for data that was filtered before anyone saw it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from truncstats.errors import (
+    ConvergenceError,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    ExtrapolationWarning,
+    MisfitWarning,
+    NoMaximumError,
+    OptionError,
+    SamplingError,
+    SizeError,
+    TruncstatsError,
+    TruncstatsWarning,
+)
+
+if TYPE_CHECKING:
+    from truncstats import datasets, families, learning, sets
+    from truncstats.estimation.estimate import estimate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    "ExtrapolationWarning",
+    "MisfitWarning",
+    "NoMaximumError",
+    "OptionError",
+    "SamplingError",
+    "SizeError",
+    "TruncstatsError",
+    "TruncstatsWarning",
+    "datasets",
+    "estimate",
+    "families",
+    "learning",
+    "sets",
+]
+
+# Loaded on first use, so that importing the package is instant.
+_MODULES = ("datasets", "families", "learning", "sets")
+_HOMES = {
+    "estimate": "estimation.estimate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
