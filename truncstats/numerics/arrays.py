@@ -1,0 +1,64 @@
+"""Array types, and small helpers on weighted points."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Seed: TypeAlias = int | np.random.Generator | None
+
+_BLOCK_CELLS = 2**21
+
+
+def blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Slices of rows, small enough that a block `width` wide takes a few megabytes."""
+    step = max(_BLOCK_CELLS // max(width, 1), 256)
+    return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def normalise(log_weights: Array) -> tuple[Array, float]:
+    """Weights that sum to one, and the log of the sum before scaling."""
+    top = log_weights.max(initial=-np.inf)
+    if not np.isfinite(top):
+        return np.zeros_like(log_weights), float(top)
+    weights = np.exp(log_weights - top)
+    total = weights.sum()
+    return weights / total, float(top + np.log(total))
+
+
+def effective_size(log_weights: Array) -> float:
+    """How many equally weighted points would be as informative."""
+    weights, log_total = normalise(log_weights)
+    return float(1 / (weights @ weights)) if np.isfinite(log_total) else 0.0
+
+
+def weighted_moments(points: Array, weights: Array) -> tuple[Array, Array]:
+    """Mean and covariance under weights that sum to one."""
+    mean = weights @ points
+    scaled = (points - mean) * np.sqrt(weights)[:, None]
+    return mean, scaled.T @ scaled
+
+
+def thin(weights: Array, size: int, offset: float = 0.5) -> Array:
+    """Indices of `size` equally weighted points, by systematic resampling."""
+    cumulative = np.cumsum(weights, dtype=float)
+    return np.searchsorted(cumulative, (np.arange(size) + offset) / size * cumulative[-1])
+
+
+def inverse_root(matrix: Array, cutoff: float = 1e-10) -> Array:
+    """W with W' matrix W = I, leaving out the directions in which the matrix vanishes."""
+    scale = np.sqrt(np.maximum(np.diag(matrix), 0))
+    scale = np.where(scale > 0, scale, 1.0)
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    keep = values > cutoff * values[-1]
+    return vectors[:, keep] / np.sqrt(values[keep]) / scale[:, None]
+
+
+def canonical_order(x: Array) -> Array:
+    """A shuffle of the rows that depends on their values and not on their order."""
+    spread = np.ptp(x, axis=0)
+    mix = np.sqrt(np.arange(2, x.shape[1] + 2) + np.pi) / np.where(spread > 0, spread, 1.0)
+    ranked = np.argsort(((x - x.min(axis=0)) * mix).sum(axis=1), kind="stable")
+    return ranked[np.random.default_rng(0).permutation(len(x))]

@@ -1,0 +1,70 @@
+"""Newton's method with a line search."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from truncstats.numerics.arrays import Array
+
+Objective = Callable[[Array], tuple[float, Array, Array]]
+"""Value, gradient and Hessian. A value that is not finite marks a point out of bounds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    point: Array
+    value: float
+    hessian: Array
+    converged: bool
+    iterations: int
+
+
+def descent_step(gradient: Array, hessian: Array) -> tuple[Array, bool]:
+    """Newton's step, turned downhill if need be, and whether the Hessian was positive."""
+    try:
+        return -cho_solve(cho_factor(hessian, check_finite=False), gradient), True
+    except np.linalg.LinAlgError:
+        scale = np.sqrt(np.maximum(np.abs(np.diag(hessian)), 1e-150))
+        values, vectors = np.linalg.eigh(hessian / np.outer(scale, scale))
+        values = np.maximum(np.abs(values), 1e-10 * max(np.abs(values).max(), 1.0))
+        return -(vectors @ (vectors.T @ (gradient / scale) / values)) / scale, False
+
+
+def minimise(
+    objective: Objective,
+    start: Array,
+    *,
+    tolerance: float = 1e-12,
+    max_iterations: int = 100,
+    give_up: Callable[[Array], bool] = lambda point: False,
+) -> Minimum:
+    """Minimise until the squared Newton decrement is under `tolerance`.
+
+    For a negative log-likelihood, that is the squared distance to the optimum in standard errors.
+    """
+    point = start
+    value, gradient, hessian = objective(point)
+    for iteration in range(max_iterations + 1):
+        if not (np.isfinite(value) and np.isfinite(hessian).all()):
+            break
+        step, positive = descent_step(gradient, hessian)
+        decrement = -gradient @ step
+        if decrement < tolerance:
+            return Minimum(point, value, hessian, positive, iteration)
+        if iteration == max_iterations or give_up(point):
+            break
+        rounding = 1e-13 * (1 + abs(value))
+        for length in 0.5 ** np.arange(40):
+            trial = objective(point + length * step)
+            if np.isfinite(trial[0]) and trial[0] <= value - 1e-4 * length * decrement + rounding:
+                break
+        else:
+            return Minimum(point, value, hessian, positive and decrement < 1e-6, iteration)
+        stuck = length < 1 and value - trial[0] <= rounding and decrement < 1e-6
+        point = point + length * step
+        value, gradient, hessian = trial
+        if stuck:
+            return Minimum(point, value, hessian, positive, iteration + 1)
+    return Minimum(point, value, hessian, False, iteration)

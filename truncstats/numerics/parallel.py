@@ -1,0 +1,35 @@
+"""Progress bars, and resampling on several cores."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def progress_bar(description: str, progress: bool | None, total: int | None = None) -> Any:
+    """A bar. By default it shows only in a terminal or notebook, and only on long work."""
+    from tqdm import tqdm
+
+    shown = sys.stderr.isatty() or "ipykernel" in sys.modules if progress is None else progress
+    delay = 0 if progress else 2
+    return tqdm(desc=description, total=total, disable=not shown, delay=delay, leave=False)
+
+
+def resample(
+    task: Callable[[np.random.Generator], T], count: int, rng: np.random.Generator, n_jobs: int
+) -> Iterator[T]:
+    """Run a task on `count` random streams. The results do not depend on `n_jobs`."""
+    from joblib import Parallel, delayed
+
+    seeds = rng.integers(2**63, size=count)
+    jobs = (delayed(_quietly)(task, seed) for seed in seeds)
+    return Parallel(n_jobs=n_jobs, return_as="generator")(jobs)
+
+
+def _quietly(task: Callable[[np.random.Generator], T], seed: int) -> T:
+    with warnings.catch_warnings(action="ignore"):
+        return task(np.random.default_rng(seed))

@@ -1,0 +1,98 @@
+"""Projected stochastic gradient descent that needs no step size.
+
+Steps are preconditioned by an estimate of the Hessian, and damped while they are long. Once the
+gradient is lost in its noise, step k has length 1 / k. That makes the iterate the running average
+of independent one-step estimates, whose scatter gives the Monte Carlo error.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from truncstats.numerics.arrays import Array
+
+_MIN_AVERAGED = 12
+_BLOCKED_STEPS = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Average:
+    point: Array
+    error_cov: Array
+    """The Monte Carlo covariance of the point."""
+    converged: bool
+    on_boundary: bool
+    iterations: int
+
+
+def descend(
+    gradient: Callable[[Array], Array],
+    hessian: Callable[[Array], Array],
+    project: Callable[[Array], Array],
+    start: Array,
+    *,
+    n_rows: float,
+    max_iterations: int,
+    max_averaged: int,
+    target_error: float = 0.04,
+    on_step: Callable[[], object] = lambda: None,
+) -> Average:
+    """Minimise a negative log-likelihood of `n_rows` rows, to `target_error` standard errors."""
+    point, blocked, settled, iterations = project(start), 0, False, 0
+    previous, stale = np.inf, True
+    while not settled and iterations < max_iterations and blocked < _BLOCKED_STEPS:
+        if fresh := stale:
+            curvature = hessian(point)
+            inverse = _positive_inverse(curvature)
+        # Two independent gradients tell the signal from the noise.
+        first, second = gradient(point), gradient(point)
+        step = -inverse @ (first + second) / 2
+        signal = first @ inverse @ second
+        noise = (first - second) @ inverse @ (first - second) / 4
+        quiet = signal < max(noise, 1e-8)
+        settled, stale, previous = quiet and fresh, quiet or signal > 0.5 * previous, signal
+        length = 1 / (1 + np.sqrt(max(signal, 0) / n_rows))
+        point, was_moved = _project_in_metric(point + length * step, inverse, project)
+        blocked, iterations = (blocked + 1) * was_moved, iterations + 1
+        on_step()
+    if not settled:
+        return Average(point, np.zeros_like(inverse), False, blocked > 2, iterations)
+
+    estimates: list[Array] = []
+    error = np.inf
+    while len(estimates) < max_averaged and iterations + len(estimates) < max_iterations:
+        estimates.append(point - inverse @ gradient(point))
+        point, was_moved = _project_in_metric(np.mean(estimates, axis=0), inverse, project)
+        on_step()
+        if (k := len(estimates)) >= _MIN_AVERAGED and k % 4 == 0:
+            scatter = np.array(estimates) - np.mean(estimates, axis=0)
+            error = np.sqrt(np.sum(scatter @ curvature * scatter) / (k * (k - 1) * len(point)))
+            if error < target_error:
+                break
+    k = len(estimates)
+    error_cov = np.atleast_2d(np.cov(estimates, rowvar=False)) / k if k > 1 else 0 * inverse
+    return Average(point, error_cov, bool(error < 1), was_moved, iterations + k)
+
+
+def _positive_inverse(matrix: Array) -> Array:
+    symmetric = (matrix + matrix.T) / 2
+    try:
+        np.linalg.cholesky(symmetric)
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(symmetric)
+        return vectors / np.maximum(np.abs(values), 1e-6 * np.abs(values).max()) @ vectors.T
+    return np.linalg.inv(symmetric)
+
+
+def _project_in_metric(
+    point: Array, inverse: Array, project: Callable[[Array], Array]
+) -> tuple[Array, bool]:
+    """Project along the preconditioner's directions, or the steps would fight the boundary."""
+    for attempt in range(5):
+        normal = project(point) - point
+        if not normal.any():
+            return point, attempt > 0
+        direction = inverse @ normal
+        point = point + direction * (normal @ normal) / (normal @ direction)
+    return project(point), True
