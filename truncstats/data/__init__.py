@@ -1,0 +1,1 @@
+"""User input, files and datasets."""

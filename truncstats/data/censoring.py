@@ -1,0 +1,92 @@
+"""Which cells of a table are censored, and between which bounds their true values lie."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truncstats.data.table import Table, count
+from truncstats.errors import DataError, DataWarning, NoMaximumError, OptionError, warn
+
+Floats = NDArray[np.float64]
+
+
+def cell_bounds(data: Any, table: Table, left: Any, right: Any) -> tuple[Floats, Floats]:
+    """Bounds on each cell's true value; they are equal where the cell is not censored."""
+    x = table.values
+    low = _per_cell(left, "censor_left", data, table, -np.inf)
+    high = _per_cell(right, "censor_right", data, table, np.inf)
+    if crossed := int((low >= high).any(axis=1).sum()):
+        raise OptionError(f"censor_left is not under censor_right in {count(crossed)}.")
+    below, above = np.empty((2, *x.shape), dtype=bool)
+    for j, name in enumerate(table.names):
+        below[:, j] = (x[:, j] <= low[:, j]) | rounded_to_limit(x[:, j], low[:, j], 1, name)
+        above[:, j] = (x[:, j] >= high[:, j]) | rounded_to_limit(x[:, j], high[:, j], -1, name)
+        if (below[:, j] | above[:, j]).all():
+            raise NoMaximumError(
+                f"Every value of {name} is censored, so its distribution cannot be estimated. "
+                "Check the limits, or leave the column out."
+            )
+    lower = np.where(below, -np.inf, np.where(above, high, x))
+    return lower, np.where(above, np.inf, np.where(below, low, x))
+
+
+def rounded_to_limit(values: Floats, limits: Floats, side: int, name: str) -> NDArray[np.bool_]:
+    """Values that miss a limit only by rounding error, with a warning if there are any.
+
+    `side` is 1 for a lower limit, and -1 for an upper one.
+    """
+    finite = np.isfinite(limits)
+    if not finite.any():
+        return np.zeros(len(values), dtype=bool)
+    gap, spread = side * (values - limits), np.nanstd(values)
+    # Single precision errs by up to 6e-8 of the value. Near zero, arithmetic leaves dust.
+    reach = np.minimum(1.2e-7 * np.abs(limits), 1e-4 * spread) + 1e-12 * spread
+    near = finite & (gap > 0) & (gap <= reach)
+    if near.any():
+        # A large sample of exact values has a few this close to the limit by chance.
+        by_chance = np.count_nonzero((gap > reach) & (gap <= 10 * reach))
+        if near.sum() <= max(by_chance, 1) and np.any(gap[near] > 1e-9 * spread):
+            return np.zeros(len(values), dtype=bool)
+        warn(
+            DataWarning(
+                f"In {count(near.sum())}, {name} is within rounding error of the limit "
+                f"{limits[near][0]:g} but not equal to it, as happens when data passes through "
+                "single precision. These rows are treated as lying on the limit."
+            )
+        )
+    return near
+
+
+def _per_cell(limits: Any, option: str, data: Any, table: Table, none: float) -> Floats:
+    n, dim = table.values.shape
+    if isinstance(limits, pd.Series) and not set(map(str, limits.index)) <= set(table.names):
+        limits = limits.to_frame(table.names[0]) if dim == 1 else limits
+    if isinstance(limits, pd.DataFrame) and isinstance(data, pd.DataFrame | pd.Series):
+        if not limits.index.equals(data.index):
+            if not (limits.index.is_unique and data.index.isin(limits.index).all()):
+                raise DataError(f"The index of {option} does not match the data's.")
+            limits = limits.loc[data.index]
+        limits = dict(limits.items()) if table.named else limits.to_numpy()
+    if isinstance(limits, Mapping | pd.Series):
+        by_name = {str(name): limit for name, limit in limits.items()}
+        if unknown := sorted(set(by_name) - set(table.names)):
+            raise OptionError(f"{option} names {unknown}; the columns are {list(table.names)}.")
+        columns = [np.array(by_name.get(name), dtype=object) for name in table.names]
+        limits = np.column_stack(np.broadcast_arrays(*columns))
+    cells = np.asarray(limits)
+    try:
+        if cells.dtype == object:
+            cells = np.where(np.equal(cells, np.array(None)), none, cells)
+        cells = cells.astype(float)
+        cells = np.broadcast_to(cells[:, None] if cells.ndim == dim == 1 else cells, (n, dim))
+    except (TypeError, ValueError):
+        raise OptionError(
+            f"{option} must be a number, one number for each of the {count(dim, 'column')}, or one "
+            f"for each cell; its shape is {cells.shape}."
+        ) from None
+    if blank := int(np.isnan(cells).any(axis=1).sum()):
+        raise DataError(f"{option} is missing in {count(blank)}. Write {none} for no limit.")
+    return cells

@@ -1,0 +1,119 @@
+"""The door: users' arrays and frames become float64 arrays with names, or a clear error."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truncstats.errors import DataError, OptionError
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    values: NDArray[np.float64]
+    names: tuple[str, ...]
+    named: bool
+    """Whether the names are the user's own, so that columns can be matched by them."""
+
+    @property
+    def dim(self) -> int:
+        return self.values.shape[1]
+
+
+def default_names(dim: int) -> tuple[str, ...]:
+    return tuple(f"x{j + 1}" for j in range(dim))
+
+
+def count(number: float, noun: str = "row") -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Sequence[object], limit: int = 6) -> str:
+    """'a, b and c', cut short when there are many."""
+    words = [str(item) for item in items[:limit]]
+    if len(items) > limit:
+        words.append(f"{len(items) - limit:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def as_table(data: Any, what: str = "the data") -> Table:
+    """Rows of finite numbers."""
+    frame = _as_frame(data, what)
+    if 0 in frame.shape:
+        raise DataError(f"There are no {'columns' if len(frame) else 'rows'} in {what}.")
+    named = not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+    names = tuple(map(str, frame.columns)) if named else default_names(frame.shape[1])
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise DataError(f"In {what}, several columns are named {listing(repeated)}. Rename them.")
+    values = np.column_stack([as_numbers(frame.iloc[:, j], name) for j, name in enumerate(names)])
+    for bad, kind in ((np.isnan(values), "missing"), (np.isinf(values), "infinite")):
+        if bad.any():
+            where = [f"{names[j]} ({count(k)})" for j, k in enumerate(bad.sum(axis=0)) if k]
+            raise DataError(
+                f"There are {kind} values in {what}: {listing(where)}. Correct or drop those rows."
+            )
+    return Table(values, names, named)
+
+
+def _as_frame(data: Any, what: str) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, str | bytes) or np.isscalar(data) or data is None:
+        raise DataError(f"Expected an array or a pandas object for {what}, not {data!r}.")
+    try:
+        return pd.DataFrame(data)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"Expected a table of rows and columns for {what}: {error}") from None
+
+
+def as_numbers(column: pd.Series, name: str) -> NDArray[np.float64]:
+    """One column as floats, with NaN for missing values. Text is an error."""
+    if column.dtype.kind in "mMc":
+        raise DataError(f"Column {name} holds {column.dtype} values. Convert it to real numbers.")
+    if column.dtype.kind not in "biuf":
+        column = column.astype(object)
+        numbers = pd.to_numeric(column, errors="coerce")
+        if (text := column[numbers.isna() & column.notna()]).size:
+            raise DataError(
+                f"Column {name} holds text in {count(len(text))}, such as "
+                f"{listing([repr(cell) for cell in pd.unique(text.astype(str))[:3]])}. "
+                "Leave the column out, or convert it to numbers."
+            )
+        column = numbers
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def as_rows(
+    x: Any, dim: int | None, names: Sequence[str] | None, what: str = "the data"
+) -> NDArray[np.float64]:
+    """Rows for an object that has `dim` columns; a frame is matched to its names."""
+    if isinstance(x, pd.Series) and names and len(names) > 1 and set(names) <= set(x.index):
+        x = x.to_frame().T
+    if isinstance(x, pd.DataFrame) and names and not x.columns.equals(pd.RangeIndex(x.shape[1])):
+        x = x.rename(columns=str)
+        if absent := [name for name in names if name not in x.columns]:
+            raise DataError(
+                f"Expected {listing(absent)} in {what}, whose columns are {listing(list(x))}."
+            )
+        x = x[list(names)]
+    if not isinstance(x, pd.DataFrame):
+        if np.ndim(x) == 0 or (np.ndim(x) == 1 and dim is not None and 1 < dim == len(x)):
+            x = np.reshape(np.asarray(x), (1, -1))
+        if len(x) == 0:
+            return np.empty((0, dim or 1))
+    values = as_table(x, what).values if len(x) else np.empty(x.shape)
+    if dim is not None and values.shape[1] != dim:
+        raise DataError(f"Expected {count(dim, 'column')} in {what}, not {values.shape[1]}.")
+    return values
+
+
+def as_names(names: Sequence[str] | None, dim: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    checked = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(set(checked)) != dim or len(checked) != dim:
+        raise OptionError(f"Expected {count(dim, 'distinct name')}, not {list(checked)}.")
+    return checked
