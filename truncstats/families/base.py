@@ -1,0 +1,185 @@
+"""What a family must supply: its laws, and a chart in which to fit them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import pandas as pd
+
+from truncstats.data.table import Table
+from truncstats.errors import OptionError
+from truncstats.families.law import Law
+from truncstats.families.truncated import TruncatedDistribution
+from truncstats.numerics.arrays import Array, blocks
+from truncstats.numerics.mixture import Mixture
+from truncstats.numerics.quadrature import Nodes, Proposal
+from truncstats.sets.coerce import as_set
+
+
+class Distribution(Law):
+    """A member of a family.
+
+    Attributes
+    ----------
+    theta : numpy.ndarray
+        The natural parameters, in the data's units.
+    mean, cov : numpy.ndarray
+    family : Family
+    """
+
+    family: "Family"
+
+    @property
+    @abstractmethod
+    def theta(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def params(self) -> pd.Series:
+        """The usual parameters, named as in the result of `truncstats.estimate`."""
+
+    def truncate(self, a_set: Any) -> TruncatedDistribution:
+        """This distribution, given that a row falls in a set.
+
+        Parameters
+        ----------
+        a_set : SurvivalSet or callable
+
+        Returns
+        -------
+        TruncatedDistribution
+        """
+        return TruncatedDistribution(self, as_set(a_set, self.dim, self.names))
+
+    def _completions(
+        self, lower: Array, upper: Array, size: int, rng: np.random.Generator
+    ) -> Nodes:
+        """Nodes, of shape (rows, nodes, columns), over boxes with the same sides of zero width.
+
+        The boxes are censored rows. `size` is the number of nodes for each, if they are random.
+        """
+        raise OptionError(f"{self.family} cannot be fitted to censored rows of {self.dim} columns.")
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={value:.6g}" for name, value in self.params.iloc[:9].items()]
+        return f"<{self.family.title}: {', '.join(shown)}{', ...' * (len(self.params) > 9)}>"
+
+
+class Envelope(Proposal, Protocol):
+    """A proposal with a density, which covers the data with room to spare."""
+
+    def log_density(self, x: Array) -> Array: ...
+
+
+class Chart(ABC):
+    """A family in coordinates that suit one data set.
+
+    The density is proportional to exp(theta @ statistics(x) + log_carrier(x)). Here theta belongs
+    to the whitened data; `law` and `params` map it back to the data's units.
+    """
+
+    size: int
+    """The number of parameters."""
+    degree: int
+    """The highest degree among the statistics."""
+    closed_form: ClassVar[bool] = True
+    """Whether `untruncated` is exact and cheap."""
+    no_maximum_hint: ClassVar[str]
+
+    @abstractmethod
+    def statistics(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def log_carrier(self, x: Array) -> Array:
+        """The part of the log density that is free of theta; -inf off the support."""
+
+    @abstractmethod
+    def start(self) -> Array:
+        """The fit that ignores truncation if `closed_form`, or else a first guess."""
+
+    @abstractmethod
+    def in_domain(self, theta: Array) -> bool:
+        """Whether the density has a finite integral."""
+
+    @abstractmethod
+    def project(self, theta: Array) -> Array:
+        """The nearest point of a closed convex set just inside the domain."""
+
+    @abstractmethod
+    def law(self, theta: Array) -> Distribution: ...
+
+    @abstractmethod
+    def params(self, theta: Array) -> Array:
+        """The reported parameters. Must accept complex theta, for `jacobian`."""
+
+    @abstractmethod
+    def untruncated(self, theta: Array) -> tuple[float, Array, Array]:
+        """The log normaliser, and the mean and covariance of the statistics."""
+
+    def envelope(self, x: Array) -> Envelope:
+        return Mixture.covering(x)
+
+    def support_edges(self) -> Array:
+        """In one dimension, the ends of the support."""
+        return np.empty(0)
+
+    def energy(self, theta: Array, x: Array) -> Array:
+        """statistics(x) @ theta."""
+        parts = [self.statistics(x[rows]) @ theta for rows in blocks(len(x), self.size)]
+        return np.concatenate([np.empty(0), *parts])
+
+    def total(self, x: Array, weights: Array) -> Array:
+        """weights @ statistics(x)."""
+        parts = (weights[rows] @ self.statistics(x[rows]) for rows in blocks(len(x), self.size))
+        return sum(parts, np.zeros(self.size))
+
+    def jacobian(self, theta: Array) -> Array:
+        """The derivative of `params`, by complex steps, which lose no digits."""
+        steps = 1e-30j * np.eye(self.size)
+        return np.array([self.params(theta + step).imag * 1e30 for step in steps]).T
+
+
+class Family(ABC):
+    """A set of distributions with density proportional to ``h(x) * exp(theta @ t(x))``."""
+
+    title: str
+    _by_keyword: ClassVar[dict[str, type["Family"]]] = {}
+
+    def __init_subclass__(cls, keyword: str | None = None) -> None:
+        if keyword:
+            cls._by_keyword[keyword] = cls
+
+    @abstractmethod
+    def from_natural(self, theta: Any, *, names: Sequence[str] | None = None) -> Distribution:
+        """The distribution with the given natural parameters."""
+
+    @abstractmethod
+    def _size(self, dim: int) -> int:
+        """The number of parameters for data with `dim` columns."""
+
+    @abstractmethod
+    def _chart(self, table: Table) -> Chart:
+        """Check that the family can describe the table, and choose coordinates for it."""
+
+    def _dim_for(self, size: int) -> int:
+        dim = 1
+        while self._size(dim) < size:
+            dim += 1
+        if self._size(dim) != size:
+            raise OptionError(f"{self} has no member with {size} natural parameters.")
+        return dim
+
+    def __repr__(self) -> str:
+        return self.title
+
+
+def as_family(family: Any) -> Family:
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, str) and family in Family._by_keyword:
+        return Family._by_keyword[family]()
+    raise OptionError(
+        f"family must be {', '.join(map(repr, Family._by_keyword))} or an object such as "
+        f"ts.families.Polynomial(degree=4), not {family!r}."
+    )

@@ -1,0 +1,268 @@
+"""The Gaussian family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from truncstats.data.checks import covariance_matrix, finite_array, one_of, require_full_rank
+from truncstats.data.table import Table, as_names
+from truncstats.errors import OptionError
+from truncstats.families.base import Chart, Distribution, Family
+from truncstats.families.censored_rules import row_rules
+from truncstats.numerics import normal
+from truncstats.numerics.arrays import Array
+from truncstats.numerics.frame import Frame
+from truncstats.numerics.polytope import TiltedNormal
+from truncstats.numerics.quadrature import Nodes
+from truncstats.sets.base import Limits
+
+# The projection lets the population be this many times as variable as the data.
+_MAX_VARIANCE_RATIO = 1e4
+
+
+class Gaussian(Family, keyword="gaussian"):
+    """Multivariate normal distributions.
+
+    The natural parameters are the coefficients in the log density of ``x[i]``, then of the free
+    products ``x[i] * x[j]``, i <= j, by rows.
+
+    Parameters
+    ----------
+    covariance : {"full", "diagonal"} or array_like, default "full"
+        Which covariances are estimated. With a matrix, only the mean is.
+    """
+
+    def __init__(self, covariance: Any = "full") -> None:
+        self._known: Array | None = None
+        if isinstance(covariance, str):
+            self._kind = one_of(covariance, "covariance", ("full", "diagonal"))
+        else:
+            self._kind, self._known = "known", covariance_matrix(covariance, "covariance")
+        self.covariance = self._kind if self._known is None else self._known
+        self.title = "Gaussian" + (f" ({self._kind} covariance)" if self._kind != "full" else "")
+
+    def distribution(
+        self, mean: Any, cov: Any = None, *, names: Sequence[str] | None = None
+    ) -> "GaussianDistribution":
+        """The member with this mean and covariance.
+
+        Parameters
+        ----------
+        mean : array_like
+        cov : array_like, optional
+            A matrix, or the variances of independent columns. The default is the family's known
+            covariance, or else the identity.
+        names : sequence of str, optional
+            The columns' names.
+        """
+        mean = finite_array(mean, "mean")
+        if cov is None:
+            cov = np.eye(len(mean)) if self._known is None else self._known
+        elif np.ndim(cov) == 1:
+            cov = np.diag(cov)
+        cov = covariance_matrix(cov, "cov", len(mean))
+        if self._kind == "diagonal" and np.count_nonzero(cov) > len(mean):
+            raise OptionError("cov must be diagonal in this family.")
+        if self._known is not None and not np.array_equal(cov, self._known):
+            raise OptionError("cov differs from this family's known covariance. Leave it out.")
+        frame = Frame(mean, np.linalg.cholesky(cov))
+        return GaussianDistribution(self, frame, as_names(names, len(mean)))
+
+    def from_natural(
+        self, theta: Any, *, names: Sequence[str] | None = None
+    ) -> "GaussianDistribution":
+        """The member with the given natural parameters."""
+        theta = finite_array(theta, "theta")
+        dim = self._dim_for(len(theta))
+        cov = self._known
+        if cov is None:
+            precision = _precision(theta[dim:], self._pairs(dim), dim)
+            cov = np.linalg.inv(covariance_matrix(precision, "The precision that theta implies"))
+        elif len(cov) != dim:
+            raise OptionError(f"Expected {len(cov)} natural parameters, not {dim}.")
+        return self.distribution(cov @ theta[:dim], cov, names=names)
+
+    def _pairs(self, dim: int) -> tuple[Array, Array]:
+        """The free entries of the covariance."""
+        diagonal = np.arange(dim if self._kind == "diagonal" else 0)
+        return np.triu_indices(dim) if self._kind == "full" else (diagonal, diagonal)
+
+    def _size(self, dim: int) -> int:
+        return dim + {"full": dim * (dim + 1) // 2, "diagonal": dim, "known": 0}[self._kind]
+
+    def _chart(self, table: Table) -> "_GaussianChart":
+        require_full_rank(table)
+        if self._known is not None:
+            root = np.linalg.cholesky(covariance_matrix(self._known, "covariance", table.dim))
+            frame = Frame(table.values.mean(axis=0), root)
+        else:
+            frame = (Frame.whitening if self._kind == "full" else Frame.standardising)(table.values)
+        return _GaussianChart(self, frame, table.names if table.named else None)
+
+
+def _precision(quadratic: Array, pairs: tuple[Array, Array], dim: int) -> Array:
+    if not len(quadratic):
+        return np.eye(dim)
+    upper = np.zeros((dim, dim), dtype=quadratic.dtype)
+    upper[pairs] = -quadratic
+    return upper + upper.T
+
+
+class GaussianDistribution(Distribution):
+    family: Gaussian
+
+    def __init__(self, family: Gaussian, frame: Frame, names: tuple[str, ...] | None) -> None:
+        self.family, self._frame, self.names, self.dim = family, frame, names, len(frame.center)
+
+    @property
+    def mean(self) -> Array:
+        return self._frame.center.copy()
+
+    @property
+    def cov(self) -> Array:
+        return self._frame.root @ self._frame.root.T
+
+    @property
+    def theta(self) -> Array:
+        precision = self._frame.inverse.T @ self._frame.inverse
+        i, j = self.family._pairs(self.dim)
+        return np.concatenate([precision @ self.mean, -precision[i, j] / np.where(i == j, 2, 1)])
+
+    @property
+    def params(self) -> pd.Series:
+        names, pairs = self._labels, self.family._pairs(self.dim)
+        index = [f"mean[{name}]" for name in names]
+        index += [f"cov[{names[i]},{names[j]}]" for i, j in zip(*pairs, strict=True)]
+        return pd.Series(np.concatenate([self.mean, self.cov[pairs]]), index=index)
+
+    def _logpdf(self, x: Array) -> Array:
+        z = self._frame.forward(x)
+        constant = self._frame.log_volume + self.dim * normal.LOG_ROOT_2PI
+        return -0.5 * np.einsum("ij,ij->i", z, z) - constant
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        return self._frame.backward(rng.standard_normal((n, self.dim)))
+
+    def _confined(self, limits: Limits) -> "_ConfinedGaussian":
+        middle = limits.rows @ self.mean
+        tilted = TiltedNormal.within(
+            limits.rows @ self._frame.root, limits.lower - middle, limits.upper - middle
+        )
+        return _ConfinedGaussian(self._frame, tilted, tilted.log_bound)
+
+    def _completions(
+        self, lower: Array, upper: Array, size: int, rng: np.random.Generator
+    ) -> Nodes:
+        # With the observed columns first, the Cholesky factor gives each censored column's law
+        # given all those before it.
+        censored = lower[0] < upper[0]
+        order, n_seen = np.argsort(censored, kind="stable"), int((~censored).sum())
+        frame = Frame(self.mean[order], np.linalg.cholesky(self.cov[np.ix_(order, order)]))
+        cube, log_rule = row_rules(len(lower), self.dim - n_seen, size, rng)
+        lower, upper = lower[:, order] - frame.center, upper[:, order] - frame.center
+        z = np.zeros((*cube.shape[:2], self.dim))
+        z[:, :, :n_seen] = (lower[:, :n_seen] @ frame.inverse[:n_seen, :n_seen].T)[:, None]
+        log_weights = np.tile(log_rule, (len(lower), 1))
+        for k in range(n_seen, self.dim):
+            shift, spread = z[:, :, :k] @ frame.root[k, :k], frame.root[k, k]
+            z[:, :, k], mass = normal.interval_quantile(
+                (lower[:, k, None] - shift) / spread,
+                (upper[:, k, None] - shift) / spread,
+                cube[:, :, k - n_seen],
+            )
+            log_weights += mass - normal.log_density(z[:, :, k]) + np.log(spread)
+        return Nodes(frame.backward(z)[:, :, np.argsort(order)], log_weights)
+
+
+@dataclass(eq=False)
+class _ConfinedGaussian:
+    frame: Frame
+    tilted: TiltedNormal
+    log_bound: float
+
+    def transform(self, cube: Array) -> tuple[Array, Array]:
+        z, log_ratio = self.tilted.transform(cube)
+        return self.frame.backward(z), log_ratio
+
+
+class _GaussianChart(Chart):
+    no_maximum_hint = (
+        "in some direction the data thins out no faster than an exponential law does, so the "
+        'fitted variance grows without end. Try family="exponential", take logarithms of skewed '
+        "columns, or fix the covariance with ts.families.Gaussian(covariance=...)"
+    )
+
+    def __init__(self, family: Gaussian, frame: Frame, names: tuple[str, ...] | None) -> None:
+        self.family, self.frame, self.names, self.dim = family, frame, names, len(frame.center)
+        self.pairs, self.size, self.degree = family._pairs(self.dim), family._size(self.dim), 2
+
+    def statistics(self, x: Array) -> Array:
+        out = np.empty((self.size, len(x)))
+        z = out[: self.dim] = self.frame.inverse @ (x - self.frame.center).T
+        for row, i, j in zip(out[self.dim :], *self.pairs, strict=True):
+            np.multiply(z[i], z[j], out=row)
+        return out.T
+
+    def energy(self, theta: Array, x: Array) -> Array:
+        z = self.frame.forward(x)
+        if self.size == self.dim:
+            return z @ theta
+        return np.einsum("ij,ij->i", z, theta[: self.dim] - z @ (self._precision(theta) / 2))
+
+    def total(self, x: Array, weights: Array) -> Array:
+        z = self.frame.forward(x)
+        return np.concatenate([weights @ z, (z.T * weights @ z)[self.pairs]])
+
+    def log_carrier(self, x: Array) -> Array:
+        if self.size > self.dim:
+            return np.zeros(len(x))
+        return -0.5 * np.sum(self.frame.forward(x) ** 2, axis=1)
+
+    def _precision(self, theta: Array) -> Array:
+        return _precision(theta[self.dim :], self.pairs, self.dim)
+
+    def _moments(self, theta: Array) -> tuple[Array, Array]:
+        cov = np.linalg.inv(self._precision(theta))
+        return cov @ theta[: self.dim], cov
+
+    def start(self) -> Array:
+        return np.concatenate([np.zeros(self.dim), -0.5 * np.equal(*self.pairs)])
+
+    def in_domain(self, theta: Array) -> bool:
+        return bool(np.linalg.eigvalsh(self._precision(theta))[0] > 1e-9)
+
+    def project(self, theta: Array) -> Array:
+        values, vectors = np.linalg.eigh(self._precision(theta))
+        if values[0] >= 1 / _MAX_VARIANCE_RATIO:
+            return theta
+        precision = vectors * np.maximum(values, 1 / _MAX_VARIANCE_RATIO) @ vectors.T
+        quadratic = -precision[self.pairs] / np.where(np.equal(*self.pairs), 2, 1)
+        return np.concatenate([theta[: self.dim], quadratic])
+
+    def law(self, theta: Array) -> GaussianDistribution:
+        mean, cov = self._moments(theta)
+        frame = Frame(self.frame.backward(mean), self.frame.root @ np.linalg.cholesky(cov))
+        return GaussianDistribution(self.family, frame, self.names)
+
+    def params(self, theta: Array) -> Array:
+        mean, cov = self._moments(theta)
+        root = self.frame.root
+        return np.concatenate([self.frame.backward(mean), (root @ cov @ root.T)[self.pairs]])
+
+    def untruncated(self, theta: Array) -> tuple[float, Array, Array]:
+        mean, cov = self._moments(theta)
+        log_normaliser = 0.5 * (theta[: self.dim] @ mean + np.linalg.slogdet(cov)[1])
+        log_normaliser += self.dim * normal.LOG_ROOT_2PI + self.frame.log_volume
+        i, j = self.pairs
+        # Isserlis' theorem, with z_i z_j split into a linear part and a centred product.
+        linear = np.vstack([np.eye(self.dim), np.zeros((len(i), self.dim))])
+        np.add.at(linear, (self.dim + np.arange(len(i)), i), mean[j])
+        np.add.at(linear, (self.dim + np.arange(len(i)), j), mean[i])
+        spread = linear @ cov @ linear.T
+        spread[self.dim :, self.dim :] += (
+            cov[np.ix_(i, i)] * cov[np.ix_(j, j)] + cov[np.ix_(i, j)] * cov[np.ix_(j, i)]
+        )
+        return log_normaliser, np.concatenate([mean, cov[i, j] + mean[i] * mean[j]]), spread

@@ -1,0 +1,17 @@
+"""Any one-column set as a list of intervals."""
+
+import numpy as np
+
+from truncstats.numerics.arrays import Array
+from truncstats.numerics.quadrature import find_intervals
+from truncstats.sets.base import SurvivalSet
+
+
+def intervals_of(a_set: SurvivalSet, landmarks: Array) -> Array:
+    """The set's intervals. A function's rule is probed at and between the landmarks."""
+    edges = a_set._edges()
+    marks = np.union1d(landmarks, edges[np.isfinite(edges)])
+    span = marks[-1] - marks[0] + 1
+    marks = np.concatenate([[marks[0] - span], marks, [marks[-1] + span]])
+    probes = marks[:-1, None] + np.diff(marks)[:, None] * np.arange(32) / 32
+    return find_intervals(a_set._contains, probes.ravel())

@@ -1,0 +1,86 @@
+"""The rows on which a polynomial reaches a threshold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from truncstats.data.checks import finite_array
+from truncstats.data.table import as_names
+from truncstats.errors import OptionError
+from truncstats.numerics.arrays import Array, blocks
+from truncstats.numerics.polynomials import Term, monomials, term_name
+from truncstats.sets.base import SurvivalSet
+from truncstats.sets.wording import number, weighted_sum
+
+
+class PolynomialThreshold(SurvivalSet):
+    """The rows with ``p((x - center) / scale) >= threshold``.
+
+    Parameters
+    ----------
+    terms : sequence of tuple of int
+        The monomials of p, each as one power for each column: ``(2, 1)`` is ``x1**2 * x2``.
+    coefficients : array_like
+        One for each term.
+    threshold : float, default 0
+    center, scale : array_like, optional
+        One for each column; 0 and 1 by default. They keep high powers accurate far from zero.
+    names : sequence of str, optional
+        The columns' names.
+    """
+
+    def __init__(
+        self,
+        terms: Sequence[Sequence[int]],
+        coefficients: Any,
+        threshold: float = 0.0,
+        *,
+        center: Any = None,
+        scale: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        self.terms = as_terms(terms)
+        self.dim = len(self.terms[0])
+        self.coefficients = finite_array(coefficients, "coefficients")
+        self.threshold = float(finite_array(threshold, "threshold", ndim=0))
+        self.center = finite_array(np.zeros(self.dim) if center is None else center, "center")
+        self.scale = finite_array(np.ones(self.dim) if scale is None else scale, "scale")
+        if len(self.coefficients) != len(self.terms):
+            raise OptionError(f"Expected {len(self.terms)} coefficients, one for each term.")
+        if not len(self.center) == len(self.scale) == self.dim or np.any(self.scale <= 0):
+            raise OptionError("Expected one center and one positive scale for each column.")
+        self.names = as_names(names, self.dim)
+
+    def _margin(self, x: Array) -> Array:
+        values = np.empty(len(x))
+        for rows in blocks(len(x), len(self.terms)):
+            z = (x[rows] - self.center) / self.scale
+            values[rows] = monomials(z, self.terms) @ self.coefficients
+        return values - self.threshold
+
+    def _edges(self) -> Array:
+        by_power = np.bincount([term[0] for term in self.terms], self.coefficients)
+        by_power[0] -= self.threshold
+        return self.center + self.scale * np.roots(by_power[::-1]).real
+
+    def _describe(self, names: Sequence[str]) -> str:
+        symbols, meanings = list(names), []
+        for j in np.flatnonzero(np.any(self.terms, axis=0)):
+            if self.center[j] != 0 or self.scale[j] != 1:
+                symbols[j] = f"z{j + 1}"
+                shifted = weighted_sum(np.array([1, -self.center[j]]), [names[j], ""])
+                meanings.append(f"{symbols[j]} = ({shifted})/{number(self.scale[j], 6)}")
+        total = weighted_sum(self.coefficients, [term_name(t, symbols) for t in self.terms], 4)
+        where = f" [{', '.join(meanings)}]" if meanings else ""
+        return f"{total} >= {number(self.threshold, 4)}{where}"
+
+
+def as_terms(terms: Any) -> list[Term]:
+    powers = finite_array(terms, "terms", ndim=2)
+    if np.ndim(terms) != 2 or np.any(powers < 0) or np.any(powers % 1):
+        raise OptionError(f"terms must be tuples of powers, such as [(1, 0), (0, 2)]: {terms!r}.")
+    checked = [tuple(term) for term in powers.astype(int).tolist()]
+    if len(set(checked)) < len(checked):
+        raise OptionError(f"A term is listed twice: {terms!r}.")
+    return checked

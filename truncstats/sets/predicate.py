@@ -1,0 +1,53 @@
+"""A rule given as a function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from truncstats.errors import OptionError
+from truncstats.numerics.arrays import Array
+from truncstats.sets.base import SurvivalSet
+
+
+class Predicate(SurvivalSet):
+    """The rows for which a function says True.
+
+    Parameters
+    ----------
+    function : callable
+        Takes a two-dimensional NumPy array and returns one boolean for each row. It is also
+        called on points that are not in the data.
+    description : str, optional
+        The rule in words, for summaries.
+    """
+
+    def __init__(self, function: Callable[[Array], Any], *, description: str | None = None) -> None:
+        if not callable(function):
+            raise OptionError(f"Expected a function of rows, not {function!r}.")
+        self.function, self.description = function, description
+
+    def _contains(self, x: Array) -> Array:
+        if len(x) == 0:
+            return np.zeros(0, dtype=bool)
+        try:
+            with np.errstate(all="ignore"):
+                kept = np.asarray(self.function(x.copy()))
+        except (IndexError, AttributeError) as error:
+            raise OptionError(
+                f"The rule's function failed ({error}). It is given a NumPy array of shape "
+                f"{x.shape}, not a data frame: write x[:, 0] for the first column."
+            ) from error
+        if kept.dtype != bool or kept.shape not in ((len(x),), (len(x), 1)):
+            raise OptionError(
+                f"The rule's function must return one boolean for each of {len(x):,} rows, not "
+                f"{kept.dtype} values of shape {kept.shape}."
+            )
+        return kept.ravel()
+
+    def _margin(self, x: Array) -> Array:
+        return np.where(self._contains(x), 1.0, -1.0)
+
+    def _describe(self, names: Sequence[str]) -> str:
+        name = getattr(self.function, "__name__", "<lambda>")
+        return self.description or f"{'function' if name == '<lambda>' else name}(x) is true"
