@@ -1,0 +1,70 @@
+"""What a learner is given, and what it returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from truncstats.errors import SizeError
+from truncstats.numerics.arrays import Array
+from truncstats.numerics.polynomials import Basis, count_terms
+from truncstats.numerics.quadrature import Nodes
+from truncstats.sets.base import SurvivalSet
+from truncstats.sets.polynomial import PolynomialThreshold
+
+MAX_TERMS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Positive rows, and what is known of the population that they were taken from."""
+
+    positives: Array
+    names: tuple[str, ...] | None
+    draw_reference: Callable[[np.random.Generator], Array]
+    """Equally weighted rows from the reference."""
+    nodes: Nodes
+    """The population is taken to be these weights, tilted by exp(theta @ statistics)."""
+    statistics: Callable[[Array], Array]
+    tolerance: float = 0.0
+    stray_log_density: Callable[[Array], Array] | None = None
+    """Where rows that break the rule may fall, relative to `nodes`; by default like the nodes."""
+    steps: Array | None = None
+    """Each column's rounding step, if the rows and the nodes lie on a grid."""
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    survival_set: SurvivalSet
+    """The best guess at the rule."""
+    safe_parts: tuple[SurvivalSet, ...]
+    """Sets whose intersection is very likely inside the true rule."""
+    n_coefficients: int
+
+
+class Learner(ABC):
+    """A method for finding a set from positive rows. Learners hold options and nothing else."""
+
+    @abstractmethod
+    def _learn(self, task: Task, rng: np.random.Generator) -> Learned: ...
+
+
+def require_few_terms(dim: int, degree: int) -> None:
+    if (terms := count_terms(dim, degree)) > MAX_TERMS:
+        raise SizeError(
+            f"Polynomials of degree {degree} in {dim} columns have {terms:,} terms, and the limit "
+            f"is {MAX_TERMS}. Lower the degree or use fewer columns."
+        )
+
+
+def default_degree(dim: int, highest: int = 4, max_terms: int = 70) -> int:
+    """The highest degree that has few enough terms, but at least 2."""
+    return max(k for k in range(2, highest + 1) if k == 2 or count_terms(dim, k) <= max_terms)
+
+
+def threshold_set(
+    basis: Basis, coefficients: Array, threshold: float, names: tuple[str, ...] | None
+) -> PolynomialThreshold:
+    raw, center, scale = basis.expand(coefficients)
+    return PolynomialThreshold(basis.terms, raw, threshold, center=center, scale=scale, names=names)

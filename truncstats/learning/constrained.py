@@ -1,0 +1,106 @@
+"""Constrained L1 regression, as published (Algorithms 2 and 3)."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from truncstats.data.checks import one_of, require_rows, share, whole_number
+from truncstats.learning.base import (
+    Learned,
+    Learner,
+    Task,
+    default_degree,
+    require_few_terms,
+    threshold_set,
+)
+from truncstats.numerics import l1_program
+from truncstats.numerics.arrays import Array
+from truncstats.numerics.polynomials import Basis, count_terms
+from truncstats.sets.base import SurvivalSet, intersect
+
+_ROWS_PER_PROGRAM = 10_000
+
+
+@dataclass(frozen=True)
+class ConstrainedRegression(Learner):
+    """The learner of "Smoothed Analysis of Learning from Positive Samples".
+
+    Each round finds the polynomial p of least mean ``|p|`` on the reference rows that remain,
+    subject to ``mean(min(p, 1)) >= 1 - tolerance`` on the positives, and keeps the rows with
+    ``p >= 1 - sqrt(tolerance)``. The set reaches outside the true one, so in `truncstats.estimate`
+    this learner leaves some bias and its intervals do not hold.
+
+    Parameters
+    ----------
+    degree : int, optional
+        By default the highest, from 2 to 4, that has at most 70 terms.
+    tolerance : float, default 0.001
+        The paper's rho.
+    rounds : int, default 3
+        How many sets are intersected at most.
+    repetitions : int, default 1
+        Each round solves this many programs on resampled rows, and keeps the set that holds the
+        fewest reference rows.
+    solver : {"interior-point", "clarabel", "ecos"}
+        The first is ours, and falls back on Clarabel. The others run through cvxpy.
+    """
+
+    degree: int | None = None
+    _: KW_ONLY
+    tolerance: float = 0.001
+    rounds: int = 3
+    repetitions: int = 1
+    solver: str = "interior-point"
+
+    def __post_init__(self) -> None:
+        if self.degree is not None:
+            whole_number(self.degree, "degree")
+        share(self.tolerance, "tolerance")
+        whole_number(self.rounds, "rounds")
+        whole_number(self.repetitions, "repetitions")
+        one_of(self.solver, "solver", l1_program.SOLVERS)
+
+    def _learn(self, task: Task, rng: np.random.Generator) -> Learned:
+        positives = task.positives
+        degree = int(self.degree or default_degree(positives.shape[1]))
+        require_few_terms(positives.shape[1], degree)
+        terms = count_terms(positives.shape[1], degree)
+        reference = task.draw_reference(rng)
+        require_rows(min(len(positives), len(reference)), 2 * terms, f"a degree-{degree} set")
+        rho = max(self.tolerance, task.tolerance)
+        parts: list[SurvivalSet] = []
+        for _ in range(int(self.rounds)):
+            tries = [
+                self._solve(positives, reference, degree, rho, task.names, rng)
+                for _ in range(int(self.repetitions))
+            ]
+            best = min(tries, key=lambda found: found._contains(reference).sum())
+            kept = best._contains(reference)
+            if kept.all():
+                break
+            parts.append(best)
+            positives, reference = positives[best._contains(positives)], reference[kept]
+            if min(len(positives), len(reference)) < 2 * terms:
+                break
+        return Learned(intersect(parts), tuple(parts), len(parts) * (terms - 1))
+
+    def _solve(
+        self,
+        positives: Array,
+        reference: Array,
+        degree: int,
+        rho: float,
+        names: tuple[str, ...] | None,
+        rng: np.random.Generator,
+    ) -> SurvivalSet:
+        def subset(rows: Array) -> Array:
+            size = min(
+                len(rows) if self.repetitions == 1 else len(rows) * 4 // 5, _ROWS_PER_PROGRAM
+            )
+            return rows if size == len(rows) else rng.choice(rows, size, replace=False)
+
+        positives, reference = subset(positives), subset(reference)
+        basis = Basis.on(np.vstack([positives, reference]), degree)
+        solution = l1_program.solve(basis(reference), basis(positives), rho, self.solver)
+        # Of the thresholds that the paper allows, the highest always keeps the least.
+        return threshold_set(basis, solution.coefficients, 1 - np.sqrt(rho), names)

@@ -1,0 +1,170 @@
+"""A set of cuts, with the family fitted inside them and the score that results."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.special import xlogy
+
+from truncstats.learning.sharpened.arena import Arena, Cut, Shape
+from truncstats.numerics.arrays import Array, normalise
+from truncstats.numerics.newton import descent_step
+
+# With more statistics than this, their covariance in the data stands in for the model's.
+EXACT_HESSIAN_SIZE = 40
+
+
+@dataclass(eq=False)
+class Stage:
+    arena: Arena
+    cuts: tuple[Cut, ...]
+    alive: Array
+    """Indices of the nodes inside every cut."""
+    kept: Array
+    """Whether each row is inside every cut. All are, unless there is a tolerance."""
+    theta: Array
+    weights: Array
+    """The fitted law on the living nodes."""
+    log_normaliser: float
+    score: float
+    """The log-likelihood, less the cuts' prices."""
+    _gathered: dict[Shape, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, arena: Arena, cuts: tuple[Cut, ...], theta: Array | None = None) -> "Stage":
+        inside, kept = np.ones(len(arena.u), dtype=bool), np.ones(arena.n, dtype=bool)
+        for cut in cuts:
+            inside &= _holds(cut, [arena.features(face.shape).nodes for face in cut])
+            if arena.max_strays:
+                kept &= _holds(cut, [arena.features(face.shape).rows for face in cut])
+        alive, n_kept = np.flatnonzero(inside), int(kept.sum())
+        theta = np.zeros(arena.t_nodes.shape[1]) if theta is None else theta
+        if len(alive) < 10 * len(theta) or arena.n - n_kept > arena.max_strays:
+            return cls(arena, cuts, alive, kept, theta, np.zeros(len(alive)), np.inf, -np.inf)
+        target = kept.astype(np.float32) @ arena.t_rows / n_kept
+        theta, weights, log_normaliser = _fit_tilt(
+            arena.t_nodes[alive], arena.log_weights[alive], target, theta, n_kept
+        )
+        score = n_kept * (theta @ target - log_normaliser) - sum(map(arena.price, cuts))
+        if n_strays := arena.n - n_kept:
+            outside = max(arena.stray_nodes[~inside].sum(), 1e-4)
+            score += arena.stray_rows[~kept].sum() - n_strays * np.log(outside)
+            score += xlogy(n_strays, n_strays / arena.n) + xlogy(n_kept, n_kept / arena.n)
+        return cls(arena, cuts, alive, kept, theta, weights, log_normaliser, float(score))
+
+    def adding(self, cut: Cut) -> "Stage":
+        """The stage with one more cut, first moved until it touches the rows."""
+        return Stage.of(self.arena, (*self.cuts, self._touching(cut)), self.theta)
+
+    def without(self, index: int) -> "Stage":
+        return Stage.of(self.arena, self.cuts[:index] + self.cuts[index + 1 :], self.theta)
+
+    @cached_property
+    def t_nodes(self) -> Array:
+        return self.arena.t_nodes[self.alive]
+
+    @cached_property
+    def z_nodes(self) -> Array:
+        return self.arena.z_nodes[self.alive]
+
+    @property
+    def spare_strays(self) -> int:
+        return self.arena.max_strays - int((~self.kept).sum())
+
+    def node_features(self, shape: Shape) -> Array:
+        if shape not in self._gathered:
+            self._gathered[shape] = self.arena.features(shape).nodes[self.alive]
+        return self._gathered[shape]
+
+    def on_nodes(self, cut: Cut) -> Array:
+        """Each face's polynomial at each living node."""
+        return np.array(
+            [self.node_features(f.shape) @ f.coefficients.astype(np.float32) for f in cut]
+        )
+
+    def _touching(self, cut: Cut) -> Cut:
+        values = self.arena.on_rows(cut)[:, self.kept].astype(float)
+        depth = values.max(axis=0)
+        if self.spare_strays:
+            level = self._stray_level(depth, self.on_nodes(cut).max(axis=0))
+            values = values[:, depth >= level]
+        shifts = touching_shifts(values)
+        return tuple(self.arena.moved(*pair) for pair in zip(cut, shifts, strict=True))
+
+    def _stray_level(self, rows: Array, nodes: Array) -> float:
+        """The level under which rows are so much scarcer than the law says that they are strays."""
+        levels = np.sort(rows)[: self.spare_strays + 1]
+        below = np.searchsorted(levels, levels) / len(rows)
+        bins = np.searchsorted(levels, nodes + 1e-5 * np.abs(rows).mean(), side="right")
+        expected = np.cumsum(np.bincount(bins, self.weights, len(levels) + 1))[:-1]
+        return float(levels[np.argmax(shortfall(below, expected))])
+
+
+def touching_shifts(values: Array) -> Array:
+    """How far each face of a union can move in and still leave every row covered."""
+    shifts = np.full(len(values), values.max(axis=0).min())
+    for k in range(len(values) if len(values) > 1 else 0):
+        others = np.delete(values - shifts[:, None], k, axis=0).max(axis=0)
+        shifts[k] = values[k, others < 0].min(initial=values[k].max())
+    return shifts
+
+
+def shortfall(observed: Array, expected: Array) -> Array:
+    """The log-likelihood gained per row by lowering a region's share to the one observed."""
+    expected = np.clip(expected, 1e-12, 1 - 1e-12)
+    observed = np.clip(observed, 0, expected)
+    return xlogy(observed, observed / expected) + xlogy(
+        1 - observed, (1 - observed) / (1 - expected)
+    )
+
+
+def _holds(cut: Cut, features: list[Array]) -> Array:
+    # On a grid, nodes coincide with rows: rounding error must not separate them.
+    tests = [
+        matrix @ face.coefficients.astype(np.float32) >= -2e-5 * np.linalg.norm(face.coefficients)
+        for face, matrix in zip(cut, features, strict=True)
+    ]
+    return np.any(tests, axis=0)
+
+
+def _fit_tilt(
+    t: Array, log_weights: Array, target: Array, theta: Array, n: int
+) -> tuple[Array, Array, float]:
+    """Maximise theta @ target - log sum(exp(log_weights + t @ theta)), to about 0.02 / n."""
+    exponent = log_weights + t @ theta.astype(np.float32)
+    weights, log_total = normalise(exponent)
+    inverse, previous = np.eye(len(theta)), None
+    for _ in range(60):
+        single = np.maximum(weights, 1e-18).astype(np.float32)
+        mean = single @ t
+        gradient = (mean - target).astype(float)
+        if len(theta) <= EXACT_HESSIAN_SIZE:
+            step = descent_step(gradient, (t.T * single @ t - np.outer(mean, mean)).astype(float))[
+                0
+            ]
+        else:
+            if previous is not None:
+                inverse = _bfgs(inverse, theta - previous[0], gradient - previous[1])
+            step, previous = -inverse @ gradient, (theta, gradient)
+        if (decrement := -gradient @ step) * n < 0.04:
+            break
+        change = t @ step.astype(np.float32)
+        for length in 0.5 ** np.arange(25):
+            trial = normalise(exponent + length * change)
+            if length * (step @ target) - (trial[1] - log_total) > 0.1 * length * decrement:
+                break
+        else:
+            break
+        theta, exponent = theta + length * step, exponent + length * change
+        weights, log_total = trial
+    return theta, weights, log_total
+
+
+def _bfgs(inverse: Array, moved: Array, turned: Array) -> Array:
+    curvature = moved @ turned
+    if curvature <= 0:
+        return inverse
+    image = inverse @ turned
+    cross = np.outer(image, moved)
+    scale = 1 + turned @ image / curvature
+    return inverse + (scale * np.outer(moved, moved) - cross - cross.T) / curvature

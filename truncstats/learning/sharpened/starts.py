@@ -1,0 +1,179 @@
+"""First guesses at a cut: places where the fitted law has mass and the data has none."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import expit
+
+from truncstats.learning.sharpened.arena import Cut, Face, Shape
+from truncstats.learning.sharpened.stage import Stage, shortfall
+from truncstats.numerics.arrays import Array, thin
+from truncstats.numerics.newton import descent_step
+
+_BINS = 96
+_REACH = 4.8
+
+
+class Scout:
+    """Compares the rows with equally weighted draws from a stage's fitted law."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.arena = stage, stage.arena
+        self.rows = self.arena.z_rows[stage.kept]
+        self.chosen = thin(stage.weights, int(np.clip(len(self.rows), 4000, 10_000)))
+        self.draws = stage.z_nodes[self.chosen]
+        self.linear = Shape(self.arena.all_columns, 1)
+
+    def promise(self, cut: Cut) -> float:
+        """The log-likelihood to be had from thinning out the law where the cut is lowest."""
+        rows = np.sort(self.arena.on_rows(cut).max(axis=0)[self.stage.kept])
+        ranks = np.unique(
+            (len(rows) * np.array([0, 5e-4, 2e-3, 0.006, 0.02, 0.05, 0.1])).astype(int)
+        )
+        draws = np.sort(self.stage.on_nodes(cut).max(axis=0)[self.chosen])
+        levels = rows[ranks] - 1e-5 * np.abs(rows).mean()
+        expected = np.searchsorted(draws, levels) / len(draws)
+        return len(rows) * float(
+            shortfall(np.searchsorted(rows, levels) / len(rows), expected).max()
+        )
+
+    def column_rules(self) -> Iterator[Cut]:
+        """The best limits, and the best gap, on single columns. These need no polishing."""
+        arena, limits, gaps = self.arena, [], []
+        skip = self.stage.spare_strays // 2
+        for j in arena.all_columns:
+            values = np.sort(arena.x[self.stage.kept, j])
+            nodes = arena.u[self.stage.alive, j]
+            order = np.argsort(nodes)
+            nodes, cumulative = nodes[order], np.append(0, np.cumsum(self.stage.weights[order]))
+            slack = 1e-7 * (values[-1] - values[0])
+            under = cumulative[np.searchsorted(nodes, values - slack)]
+            through = cumulative[np.searchsorted(nodes, values + slack)]
+            limits += [(under[skip], j, 1.0), (1 - through[-1 - skip], j, -1.0)]
+            if len(between := under[1 + skip :] - through[: -1 - skip]):
+                k = int(np.argmax(between))
+                gaps.append(
+                    (between[k], j, (values[k + skip // 2] + values[k + 1 + skip // 2]) / 2)
+                )
+        for mass, j, sign in sorted(limits, reverse=True)[:2]:
+            if mass * arena.n > 1:
+                yield (self._column_face(j, sign, 0.0),)
+        _, j, middle = max(gaps)
+        yield self._column_face(j, -1.0, middle), self._column_face(j, 1.0, middle)
+
+    def _column_face(self, j: int, sign: float, origin: float) -> Face:
+        column = self.arena.x[:, j]
+        origin = origin or column.mean()
+        return self.arena.face(Shape((j,), 1), sign * (column - origin) / (column.std() or 1.0))
+
+    def flat(self) -> Iterator[Cut]:
+        """Halfspaces, a corner and a slab, along the directions in which most is missing."""
+        directions = self._directions()
+        observed, expected = (_cumulative_bins(p, directions) for p in (self.rows, self.draws))
+        tails = np.concatenate(
+            [
+                shortfall(observed, expected).max(axis=1),
+                shortfall(1 - observed, 1 - expected).max(1),
+            ]
+        )
+        signed = np.vstack([directions, -directions])
+        first = signed[np.argmax(tails)]
+        second = signed[np.argmax(np.where(signed @ first < 0.7, tails, -1))]
+        for direction in (first, second):
+            halfspace = (self._linear_face(direction, 0.0),)
+            yield halfspace
+            yield split(self.stage, halfspace, 0)
+
+        best = (-1.0, 0, 0.0)
+        for width in (1, 2, 4, 8, 16):
+            seen, due = (c[:, width:] - c[:, :-width] for c in (observed, expected))
+            flanked = np.minimum(observed[:, :-width], 1 - observed[:, width:]) > 0.005
+            gains = shortfall(seen, due) * flanked
+            k, start = np.unravel_index(np.argmax(gains), gains.shape)
+            middle = (start + width / 2) * 2 * _REACH / _BINS - _REACH
+            best = max(best, (float(gains[k, start]), int(k), float(middle)))
+        _, k, middle = best
+        yield self._linear_face(directions[k], middle), self._linear_face(-directions[k], -middle)
+
+    def _linear_face(self, direction: Array, offset: float) -> Face:
+        return self.arena.face(self.linear, self.arena.z_rows @ direction - offset)
+
+    def _directions(self) -> Array:
+        """The axes, scattered directions, and those of most unexplained skewness and kurtosis."""
+        dim = self.arena.dim
+        scattered = np.random.default_rng(0).standard_normal((12, dim))
+        seeds = _unit(np.vstack([self.arena.axes, scattered])).astype(np.float32)
+        if dim == 2:
+            angles = np.linspace(0, np.pi, 24, endpoint=False)
+            return np.vstack([seeds[:2], np.column_stack([np.cos(angles), np.sin(angles)])])
+        points = np.vstack([self.rows, self.draws])
+        signs = np.repeat(
+            [1 / len(self.rows), -1 / len(self.draws)], [len(self.rows), len(self.draws)]
+        )
+        signed = (points * signs[:, None]).astype(np.float32)
+        skewed = np.vstack([seeds, _unit((points**2).sum(axis=1, keepdims=True).T @ signed)])
+        gapped = seeds
+        for _ in range(8):
+            skewed = _unit(np.minimum((skewed @ points.T) ** 2, 9) @ signed)
+            along = gapped @ points.T
+            gapped = _unit(along * np.exp(-np.minimum(along**2, 30)) @ signed)
+        found = np.vstack([seeds[:dim], skewed, gapped, seeds[dim:]])
+        return found[~np.triu(np.abs(found @ found.T) > 0.998, 1).any(axis=0)]
+
+    def balls(self, shape: Shape) -> Iterator[Cut]:
+        """The inside of a ball around the data, and the outside of the emptiest ball within it."""
+        z = self.arena.z_rows
+        yield (self.arena.face(shape, -(z**2).sum(axis=1)),)
+        centers = self.draws[:: len(self.draws) // 256]
+        skip = self.stage.spare_strays // 4
+        radii = np.partition(_squared_distances(centers, self.rows[:5000]), skip, axis=1)[:, skip]
+        covered = (_squared_distances(centers, self.draws) < radii[:, None] - 1e-4).sum(axis=1)
+        yield (self.arena.face(shape, ((z - centers[np.argmax(covered)]) ** 2).sum(axis=1)),)
+
+    def density_ratio(self, shape: Shape) -> Cut:
+        """The log odds of being a row rather than a draw, by logistic regression."""
+        rows = self.arena.features(shape).rows[self.stage.kept][: len(self.chosen)]
+        design = np.vstack([rows, self.stage.node_features(shape)[self.chosen]])
+        is_row = np.arange(len(design)) < len(rows)
+        coefficients = np.zeros(design.shape[1])
+        for _ in range(4):
+            chance = expit(design @ coefficients.astype(np.float32))
+            scaled = design * np.sqrt(chance * (1 - chance) + 0.02)[:, None]
+            hessian = (scaled.T @ scaled).astype(float) + np.eye(len(coefficients))
+            coefficients += descent_step((chance - is_row) @ design + coefficients, hessian)[0]
+        return (Face(shape, coefficients),)
+
+
+def split(stage: Stage, cut: Cut, index: int) -> Cut:
+    """The cut with one flat face bent into two, along the way its nearest rows spread most."""
+    arena = stage.arena
+    values = arena.on_rows(cut)
+    own = values[index] / values[index].std()
+    decided = np.flatnonzero((values.argmax(axis=0) == index) & stage.kept)
+    near = arena.z_rows[decided[np.argsort(own[decided])[: max(len(decided) // 8, 20)]]]
+    normal = _unit((own - own.mean()) @ arena.z_rows)
+    across = near - near.mean(axis=0)
+    across -= np.outer(across @ normal, normal)
+    sideways = (arena.z_rows - near.mean(axis=0)) @ np.linalg.eigh(across.T @ across)[1][:, -1]
+    shape, scale = Shape(arena.all_columns, 1), values[index].std()
+    pair = (arena.face(shape, scale * (own + sign * sideways)) for sign in (-1, 1))
+    return (*cut[:index], *pair, *cut[index + 1 :])
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-20)
+
+
+def _squared_distances(a: Array, b: Array) -> Array:
+    distances = -2 * a @ b.T
+    distances += (b**2).sum(axis=1)
+    distances += (a**2).sum(axis=1)[:, None]
+    return distances
+
+
+def _cumulative_bins(points: Array, directions: Array) -> Array:
+    """For each direction, the share of the points under each bin edge."""
+    along = directions.astype(np.float32) @ points.T
+    bins = np.clip((along + _REACH) * (_BINS / 2 / _REACH) + 1, 0, _BINS + 1).astype(np.intp)
+    counts = np.array([np.bincount(row, minlength=_BINS + 2) for row in bins])
+    return np.cumsum(counts, axis=1)[:, :-1] / len(points)
