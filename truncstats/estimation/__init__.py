@@ -1,0 +1,1 @@
+"""Estimating a distribution from truncated or censored samples."""

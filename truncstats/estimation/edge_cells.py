@@ -1,0 +1,52 @@
+"""Deciding whether the cells along a boundary of rounded data are full."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.special import ndtr
+
+from truncstats.estimation.goodness import residual
+from truncstats.estimation.rounding import Interior
+from truncstats.estimation.solvers import Solution
+from truncstats.numerics.arrays import Array
+from truncstats.sets.base import SurvivalSet
+
+# One-sided, at 1%: leaving full cells out costs much precision, so it takes clear evidence.
+_SHORT = 2.33
+
+
+def fit_full_cells(
+    fit: Callable[[Sequence[SurvivalSet]], Solution],
+    parts: Sequence[SurvivalSet],
+    reach: Array,
+    rng: np.random.Generator,
+) -> tuple[Solution, Array]:
+    """Fit, leaving out the edge cells of each part whose edge is clearly short of rows.
+
+    Also returns a covariance for the doubt about the edges that stay in.
+    """
+    parts, doubtful = list(parts), list(range(len(parts)))
+    while True:
+        solution = fit(parts)
+        doubt = np.zeros_like(solution.integration_cov)
+        if not doubtful:
+            return solution, doubt
+        interiors = [Interior(parts[k], reach) for k in doubtful]
+
+        def on_edge(x: Array, interiors: list[Interior] = interiors) -> Array:
+            return np.column_stack([~part._contains(x) for part in interiors]).astype(float)
+
+        found = residual(solution, on_edge, rng)
+        spread = np.sqrt(np.maximum(np.diag(found.variance), 1e-12))
+        short = np.where(spread > 1e-3, -found.excess / spread, 0.0)
+        if short.max() > _SHORT:
+            worst = int(np.argmax(short))
+            parts[doubtful.pop(worst)] = interiors[worst]
+            continue
+        for z, size, leverage in zip(short, spread, found.leverage.T, strict=True):
+            if size > 1e-3:
+                # Even odds beforehand that the edge is full, or filled to any share alike.
+                partial = np.sqrt(2 * np.pi) / size * (ndtr(z) - ndtr(z - size))
+                chance = partial / (partial + np.exp(-z * z / 2) + 1e-300)
+                doubt += chance * (1 + z * z) * np.outer(leverage, leverage) / size**2
+        return solution, doubt

@@ -1,0 +1,121 @@
+"""From a checked problem to its solution: the set, the rows, the parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from truncstats.data.checks import require_rows
+from truncstats.data.table import count
+from truncstats.errors import DataError, NoMaximumError
+from truncstats.estimation.edge_cells import fit_full_cells
+from truncstats.estimation.goodness import MISFIT_LEVEL, goodness_of_fit
+from truncstats.estimation.integration import Integrator
+from truncstats.estimation.problem import Problem
+from truncstats.estimation.rounding import corners
+from truncstats.estimation.sample import Sample, group_censored
+from truncstats.estimation.set_learning import learn_survival_set
+from truncstats.estimation.solvers import Solution, solve_by_newton, solve_by_psgd
+from truncstats.families.base import Chart
+from truncstats.learning.base import Learned
+from truncstats.numerics.arrays import Array
+from truncstats.numerics.parallel import progress_bar
+from truncstats.sets.base import Everything, SurvivalSet, intersect
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    chart: Chart
+    rule: Learned
+    obeys: Array
+    """Whether each row obeys the rule."""
+    solution: Solution
+    doubt_cov: Array
+    """From not knowing whether the edge cells of rounded data are full."""
+    abandoned: SurvivalSet | None = None
+    """A learned set inside which the family neither fits nor has a maximum."""
+
+
+def fit(problem: Problem, rng: np.random.Generator) -> Fitted:
+    chart, x = problem.family._chart(problem.table), problem.table.values
+    if isinstance(problem.survival, SurvivalSet):
+        rule, obeys = Learned(problem.survival, (problem.survival,), 0), _check_rows(problem)
+    else:
+        with progress_bar("Learning the set", problem.progress):
+            rule = learn_survival_set(
+                problem.survival, chart, x, problem.names, problem.grid, problem.tolerance, rng
+            )
+        obeys = rule.survival_set._contains(x)
+        if problem.n_missing and not rule.safe_parts:
+            raise DataError(
+                f"n_missing says that {count(problem.n_missing, 'draw')} were lost, but the rows "
+                "show no cut. Give the set as survival=, or leave n_missing out."
+            )
+
+    fitted = _fit_inside(problem, chart, rule, obeys, rng)
+    if fitted.solution.exists:
+        return fitted
+    learned = not isinstance(problem.survival, SurvivalSet)
+    if (
+        learned
+        and not problem.n_missing
+        and goodness_of_fit(fitted.solution, rng).pvalue < MISFIT_LEVEL
+    ):
+        # Strong skewness looks like this. The cut is then no evidence of truncation.
+        plain = _fit_inside(problem, chart, Learned(Everything(), (), 0), np.ones_like(obeys), rng)
+        if plain.solution.exists:
+            return Fitted(
+                chart, plain.rule, plain.obeys, plain.solution, plain.doubt_cov, rule.survival_set
+            )
+    where = f"With the {'learned' if learned else 'given'} set {rule.survival_set.describe(problem.table.names)}, no"
+    opening = "No" if isinstance(rule.survival_set, Everything) else where
+    raise NoMaximumError(f"{opening} finite estimate exists: {chart.no_maximum_hint}.")
+
+
+def _check_rows(problem: Problem) -> Array:
+    """Which rows obey a given set; an error if too many do not."""
+    assert isinstance(problem.survival, SurvivalSet)
+    x, a_set = problem.table.values, problem.survival
+    # A rounded value may lie outside although the true one did not.
+    moves = corners(problem.grid.steps / 2.001) if problem.grid else np.zeros((1, x.shape[1]))
+    obeys = np.any([a_set._contains(x + move) for move in moves], axis=0) | _censored(problem)
+    if (outside := int((~obeys).sum())) > problem.tolerance * len(x):
+        example = ", ".join(f"{value:.10g}" for value in x[~obeys][0])
+        raise DataError(
+            f"The set {a_set.describe(problem.table.names)} leaves out {outside:,} of the "
+            f"{count(len(x))}, such as ({example}). Correct the set or drop those rows, or pass "
+            "tolerance= to have a small share of such rows left out."
+        )
+    return obeys
+
+
+def _censored(problem: Problem) -> Array:
+    if problem.bounds is None:
+        return np.zeros(len(problem.table.values), dtype=bool)
+    return np.less(*problem.bounds).any(axis=1)
+
+
+def _fit_inside(
+    problem: Problem, chart: Chart, rule: Learned, obeys: Array, rng: np.random.Generator
+) -> Fitted:
+    x, censored, grid = problem.table.values, _censored(problem), problem.grid
+    x = grid.snap(x) if grid else x
+    groups = group_censored(*(b[censored] for b in problem.bounds)) if problem.bounds else ()
+    solve = solve_by_newton if problem.solver == "newton" else solve_by_psgd
+
+    def fit_parts(parts: Sequence[SurvivalSet]) -> Solution:
+        a_set = intersect(parts)
+        used = a_set._contains(x) & ~censored
+        n_missing = None if isinstance(a_set, Everything) else problem.n_missing
+        if n_missing is not None:
+            # Rows set aside at the edge are known to lie outside the smaller set.
+            n_missing += int((obeys & ~used & ~censored).sum())
+        sample = Sample(x[used], groups, n_missing, grid)
+        require_rows(sample.n_rows, chart.size + 2, "the fit inside the set")
+        return solve(Integrator(chart, sample, a_set), rng, problem.maxiter, problem.progress)
+
+    if grid and not isinstance(rule.survival_set, Everything):
+        # A learned edge is only known to within a cell.
+        reach = grid.steps * (0.499 if rule.n_coefficients == 0 else 1.0)
+        return Fitted(chart, rule, obeys, *fit_full_cells(fit_parts, rule.safe_parts, reach, rng))
+    return Fitted(chart, rule, obeys, fit_parts(rule.safe_parts), np.zeros((chart.size,) * 2))

@@ -1,0 +1,226 @@
+"""Choosing the nodes on which a likelihood is evaluated."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from truncstats.errors import DataError, SamplingError
+from truncstats.estimation.likelihood import Boxes, Likelihood, Region, Term, WholeSpace
+from truncstats.estimation.rounding import OnGrid
+from truncstats.estimation.sample import CensoredRows, Sample
+from truncstats.families.base import Chart, Distribution, Envelope
+from truncstats.families.law import nodes_from
+from truncstats.numerics.arrays import Array, effective_size
+from truncstats.numerics.quadrature import Nodes, line_nodes, panel_edges, pool, sobol
+from truncstats.sets.base import Everything, SurvivalSet
+from truncstats.sets.box import Box
+from truncstats.sets.line import intervals_of
+
+_PILOT = 2**11
+# The most nodes that all censored rows together may have, in one replicate.
+_CENSORED_BUDGET = 2**19
+
+Source = Callable[[int, np.random.Generator], Nodes]
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Independent versions of one likelihood. Their scatter measures the integration error."""
+
+    pooled: Likelihood
+    each: list[Likelihood]
+    inside: Region | WholeSpace
+    follows_theta: bool
+    """Whether the nodes were placed by the current law, and so serve only near it."""
+
+
+class Integrator:
+    def __init__(self, chart: Chart, sample: Sample, survival: SurvivalSet) -> None:
+        self.chart, self.sample, self.x = chart, sample, sample.recorded
+        self.dim, self.total = (
+            self.x.shape[1],
+            chart.total(sample.exact, np.ones(len(sample.exact))),
+        )
+        self.untruncated = isinstance(survival, Everything)
+        self.set = OnGrid(survival, sample.grid) if sample.grid else survival
+
+    def replicates(
+        self,
+        theta: Array,
+        size: int,
+        count: int,
+        rng: np.random.Generator,
+        *,
+        near_data: bool = False,
+        closed_form: bool = True,
+    ) -> Replicates:
+        """`near_data` keeps far nodes out of a first pass, so that theta may leave its domain."""
+        law, sample, n = self.chart.law(theta), self.sample, self.sample.n_rows
+        count = 1 if self.dim == 1 else count
+        follows = bool(sample.censored or sample.n_missing is not None)
+        terms: list[tuple[float, Term, list[Term]]] = []
+
+        def add(weight: float, nodes: list[Nodes]) -> Region:
+            each: list[Term] = [Region(self.chart, part, sample.grid) for part in nodes]
+            terms.append((weight, region := Region(self.chart, pool(nodes), sample.grid), each))
+            return region
+
+        inside: Region | WholeSpace
+        if closed_form and self.untruncated and self.chart.closed_form and not sample.grid:
+            terms.append((n, inside := WholeSpace(self.chart), [inside] * count))
+        else:
+            near_data = near_data and not follows
+            source, from_law = self._source(theta, law, near_data, rng)
+            follows |= from_law
+            kept = [self._draw(source, self.set, size, rng) for _ in range(count)]
+            if sample.n_missing is None:
+                inside = add(n, kept)
+            else:
+                lost = self._lost(law, size, count, rng)
+                both = [pool(pair) for pair in zip(kept, lost, strict=True)]
+                add(
+                    n + sample.n_missing, [Nodes(b.points, b.log_weights + np.log(2)) for b in both]
+                )
+                if sample.n_missing:
+                    add(-sample.n_missing, lost)
+                inside = Region(self.chart, pool(kept), sample.grid)
+        terms += [(-1, *self._censored(group, law, size, count, rng)) for group in sample.censored]
+        return Replicates(
+            Likelihood([(weight, pooled) for weight, pooled, _ in terms]),
+            [Likelihood([(weight, each[k]) for weight, _, each in terms]) for k in range(count)],
+            inside,
+            follows,
+        )
+
+    def _draw(
+        self, source: Source, a_set: SurvivalSet, size: int, rng: np.random.Generator
+    ) -> Nodes:
+        nodes = source(size, rng)
+        log_weights = nodes.log_weights + self.chart.log_carrier(nodes.points)
+        keep = np.isfinite(log_weights) & a_set._contains(nodes.points)
+        return Nodes(nodes.points, log_weights).where(keep)
+
+    @cached_property
+    def _envelope(self) -> Envelope:
+        return self.chart.envelope(self.x[:50_000])
+
+    def _source(
+        self, theta: Array, law: Distribution, near_data: bool, rng: np.random.Generator
+    ) -> tuple[Source, bool]:
+        """The more efficient of nodes around the data and nodes from the law, and which it is."""
+        if self.dim == 1:
+            nodes = self._line(self.set, None if near_data else law)
+            return lambda size, rng: nodes, False
+
+        def efficiency(source: Source) -> float:
+            nodes = self._draw(source, self.set, _PILOT, rng)
+            energy = self.chart.energy(theta, nodes.points)
+            return effective_size(nodes.log_weights + energy) / _PILOT
+
+        confined, around_data = (
+            law._confined(self.set._limits(self.dim)),
+            efficiency(self._envelope.nodes),
+        )
+        if confined is not None:
+
+            def own(size: int, rng: np.random.Generator) -> Nodes:
+                return nodes_from(law, confined, sobol(size, self.dim, rng))
+
+            # The law's own weights are smoother, which quasi-Monte Carlo rewards.
+            if efficiency(own) > max(0.6 * around_data, 0.005):
+                return own, True
+        if around_data > 0.005:
+            return self._envelope.nodes, False
+        return law.truncate(self.set)._nodes, True
+
+    def _line(self, a_set: SurvivalSet, law: Distribution | None) -> Nodes:
+        x = self.x[:, 0]
+        center, scale = x.mean(), x.std()
+        reach = 1.5 * np.abs(x - center).max() / scale + (40 if self.chart.degree <= 2 else 5)
+        marks = [panel_edges(center, scale, reach), self.chart.support_edges()]
+        if law is not None:
+            marks.append(law._panel_edges())
+        if grid := self.sample.grid:
+            low, high = grid.snap(np.array([[x.min() - 4 * scale], [x.max() + 4 * scale]]))[:, 0]
+            marks.append(np.arange(low, high, grid.steps[0]) + grid.steps[0] / 2)
+        edges = np.unique(np.concatenate(marks))
+        edges = edges[np.isfinite(edges)]
+        landmarks = np.union1d(edges, x[:: len(x) // 500 + 1])
+        return line_nodes(edges, intervals_of(a_set, landmarks))
+
+    def _lost(
+        self, law: Distribution, size: int, count: int, rng: np.random.Generator
+    ) -> list[Nodes]:
+        outside = ~self.set
+        source: Source = law.truncate(outside)._nodes
+        if self.dim == 1:
+            source = lambda size, rng: self._line(outside, law)  # noqa: E731
+        try:
+            nodes = [self._draw(source, outside, size, rng) for _ in range(count)]
+        except SamplingError:
+            nodes = [Nodes(np.empty((0, self.dim)), np.empty(0))] * count
+        if self.sample.n_missing and not len(nodes[0].points):
+            raise DataError("n_missing is positive, but the set leaves nothing out. Check the set.")
+        return nodes
+
+    def _censored(
+        self,
+        group: CensoredRows,
+        law: Distribution,
+        size: int,
+        count: int,
+        rng: np.random.Generator,
+    ) -> tuple[Term, list[Term]]:
+        per_row = _CENSORED_BUDGET // sum(len(g.counts) for g in self.sample.censored)
+        smooth = self.untruncated or isinstance(self.set, Box) or self.dim == 1
+        if group.n_censored_columns == 1 and smooth and (per_row >= 5 or self.dim == 1):
+            pooled = self._completions(group, law, 0, rng)
+            each = [pooled] * count
+        else:
+            wanted = size // 256 * int(group.counts.mean()) * (1 if smooth else 4)
+            n_nodes = 2 ** int(np.log2(np.clip(wanted, 2, np.clip(per_row, 2, 4096))))
+            each = [self._completions(group, law, n_nodes, rng) for _ in range(count)]
+            pooled = _side_by_side(each, -np.log(count))
+        if stranded := int(group.counts[np.isinf(pooled.log_weights).all(axis=1)].sum()):
+            raise DataError(
+                f"For {stranded:,} of the censored rows, no likely true value lies in the survival "
+                "set. Check the set and the limits, or drop those rows."
+            )
+        for part in each:
+            # A replicate that misses the set on some row borrows that row's best node.
+            rows = np.flatnonzero(np.isinf(part.log_weights).all(axis=1))
+            best = pooled.log_weights[rows].argmax(axis=1)
+            part.points[rows, 0], part.log_weights[rows, 0] = pooled.points[rows, best], 0.0
+        return Boxes(self.chart, pooled, group.counts), [
+            Boxes(self.chart, part, group.counts) for part in each
+        ]
+
+    def _completions(
+        self, group: CensoredRows, law: Distribution, n_nodes: int, rng: np.random.Generator
+    ) -> Nodes:
+        if self.dim == 1:
+            pieces = intervals_of(self.set, law._panel_edges())[:, :, None]
+        else:
+            pieces = np.array([self.set._limits(self.dim).bounding_box()])
+        censored, parts = group.lower < group.upper, []
+        for low, high in pieces:
+            lower = np.where(censored, np.maximum(group.lower, low), group.lower)
+            upper = np.where(censored, np.minimum(group.upper, high), group.upper)
+            # Where a row's box misses this piece, keep the whole box and give it no weight.
+            empty = ((lower >= upper) & censored).any(axis=1)
+            lower[empty], upper[empty] = group.lower[empty], group.upper[empty]
+            nodes = law._completions(lower, upper, n_nodes, rng)
+            flat, shape = nodes.points.reshape(-1, self.dim), nodes.log_weights.shape
+            allowed = self.set._contains(flat).reshape(shape) & ~empty[:, None]
+            log_weights = nodes.log_weights + self.chart.log_carrier(flat).reshape(shape)
+            parts.append(Nodes(nodes.points, np.where(allowed, log_weights, -np.inf)))
+        return _side_by_side(parts, 0.0)
+
+
+def _side_by_side(parts: list[Nodes], log_factor: float) -> Nodes:
+    return Nodes(
+        np.concatenate([part.points for part in parts], axis=1),
+        np.concatenate([part.log_weights for part in parts], axis=1) + log_factor,
+    )

@@ -1,0 +1,167 @@
+"""The arguments of `estimate`, checked once."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from truncstats.data import checks
+from truncstats.data.censoring import cell_bounds
+from truncstats.data.grid import Grid, find_grid
+from truncstats.data.table import Table, as_table, count
+from truncstats.errors import DataError, DataWarning, OptionError, SizeError, warn
+from truncstats.estimation.set_learning import MAX_COLUMNS as MAX_COLUMNS_TO_LEARN
+from truncstats.families.base import Family, as_family
+from truncstats.learning import Learner, Sharpened
+from truncstats.numerics.arrays import Array, canonical_order
+from truncstats.sets.base import Everything, SurvivalSet
+from truncstats.sets.coerce import as_set
+
+MAX_COLUMNS = 200
+MAX_PARAMETERS = 2000
+NEWTON_MAX_PARAMETERS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    table: Table
+    bounds: tuple[Array, Array] | None
+    """On each cell's true value, if any is censored."""
+    family: Family
+    survival: SurvivalSet | Learner
+    tolerance: float
+    grid: Grid | None
+    n_missing: int | None
+    solver: str
+    maxiter: int | None
+    progress: bool | None
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self.table.names if self.table.named else None
+
+    def on_rows(self, rows: Array) -> "Problem":
+        bounds = self.bounds and (self.bounds[0][rows], self.bounds[1][rows])
+        return replace(
+            self, table=replace(self.table, values=self.table.values[rows]), bounds=bounds
+        )
+
+
+def make_problem(
+    data: Any,
+    *,
+    family: Any,
+    survival: Any,
+    learner: Learner | None,
+    tolerance: float,
+    resolution: Any,
+    censor_left: Any,
+    censor_right: Any,
+    n_missing: int | None,
+    solver: str,
+    maxiter: int | None,
+    progress: bool | None,
+) -> Problem:
+    table, family = as_table(data), as_family(family)
+    rule = _rule(survival, learner, table)
+    learning, size = isinstance(rule, Learner), family._size(table.dim)
+    _check_size(table, size, learning)
+    if n_missing is not None:
+        n_missing = checks.whole_number(n_missing, "n_missing", minimum=0)
+        if survival is None:
+            raise OptionError("n_missing counts draws outside a set, but survival is None.")
+
+    bounds = None
+    if censor_left is not None or censor_right is not None:
+        if learning:
+            raise OptionError(
+                "The set cannot be learned from censored rows. Pass survival=None if no rows were "
+                "lost, or else the set."
+            )
+        bounds = cell_bounds(data, table, censor_left, censor_right)
+        at_limits = np.where(np.isfinite(bounds[0]), *bounds)
+        table = replace(table, values=at_limits)
+    checks.require_variation(table)
+    automatic = isinstance(resolution, str) and resolution == "auto"
+    grid = find_grid(table, None if automatic and not learning else resolution)
+    if grid and bounds:
+        raise OptionError("resolution cannot be combined with censoring. Leave it out.")
+    if learning or grid:
+        _check_ties(table, grid)
+
+    if checks.one_of(solver, "solver", ("auto", "newton", "psgd")) == "auto":
+        solver = "newton" if size <= NEWTON_MAX_PARAMETERS else "psgd"
+    return Problem(
+        table,
+        bounds,
+        family,
+        rule,
+        checks.share(tolerance, "tolerance", "[]", high=0.2),
+        grid,
+        n_missing,
+        solver,
+        None if maxiter is None else checks.whole_number(maxiter, "maxiter"),
+        progress,
+    ).on_rows(canonical_order(table.values))
+
+
+def _rule(survival: Any, learner: Learner | None, table: Table) -> SurvivalSet | Learner:
+    if isinstance(survival, str):
+        if survival != "learn":
+            raise OptionError(f'survival must be "learn", a set, a function or None: {survival!r}.')
+        if not isinstance(learner, Learner | None):
+            raise OptionError(f"learner must be an object from ts.learning, not {learner!r}.")
+        return learner or Sharpened()
+    if learner is not None:
+        raise OptionError('learner applies only with survival="learn".')
+    if survival is None:
+        return Everything()
+    return as_set(survival, table.dim, table.names if table.named else None)
+
+
+def _check_size(table: Table, size: int, learning: bool) -> None:
+    if table.dim > (limit := MAX_COLUMNS_TO_LEARN if learning else MAX_COLUMNS):
+        job = "learning the set" if learning else "a fit"
+        advice = "Use fewer columns" + ", or give the set as survival=" * learning
+        raise SizeError(
+            f"There are {table.dim} columns, and {job} takes at most {limit}. {advice}."
+        )
+    if size > MAX_PARAMETERS:
+        raise SizeError(
+            f"The family has {size:,} parameters on {table.dim} columns, and the limit is "
+            f"{MAX_PARAMETERS:,}. Use fewer columns, a lower degree or a diagonal covariance."
+        )
+    if learning:
+        checks.require_rows(len(table.values), max(50, 5 * size), "learning the set")
+    checks.require_rows(len(table.values), size + 2, f"a fit of {count(size, 'parameter')}")
+
+
+def _check_ties(table: Table, grid: Grid | None) -> None:
+    steps = grid.steps if grid else np.zeros(table.dim)
+    for name, column, step in zip(table.names, table.values.T, steps, strict=True):
+        values, counts = np.unique(column, return_counts=True)
+        if len(values) < 4:
+            raise DataError(
+                f"Column {name} takes only {len(values)} values, too few to show the shape of a "
+                "continuous law. Leave it out, or fit each of its groups separately."
+            )
+        for end, inner, option in (
+            (0, slice(1, 4), "censor_left"),
+            (-1, slice(-4, -1), "censor_right"),
+        ):
+            if counts[end] > max(9, 0.005 * len(column), 4 * counts[inner].max()):
+                warn(
+                    DataWarning(
+                        f"{count(counts[end])} tie at {name} = {values[end]:g}, the end of its "
+                        "range. That is the mark of censoring, not truncation; if so, pass "
+                        f"survival=None and {option}."
+                    )
+                )
+        if not step and len(values) < 0.05 * len(column) and len(values) < 200:
+            warn(
+                DataWarning(
+                    f"Column {name} has only {len(values)} distinct values but is treated as exact, "
+                    "so the gaps between them may pass for truncation. If it was rounded, give "
+                    "the step as resolution, in the units in which it was rounded."
+                )
+            )

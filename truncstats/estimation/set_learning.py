@@ -1,0 +1,55 @@
+"""Phases 1 and 2: a first fit of the family, and a set learned against it."""
+
+import numpy as np
+
+from truncstats.data.grid import Grid
+from truncstats.families.base import Chart
+from truncstats.learning.base import Learned, Learner, Task
+from truncstats.numerics.arrays import Array, normalise
+from truncstats.numerics.quadrature import Nodes
+
+MAX_COLUMNS = 30
+# The reference is the first fit to this power, which widens a Gaussian by 30%.
+_TEMPER = 0.6
+
+
+def learn_survival_set(
+    learner: Learner,
+    chart: Chart,
+    x: Array,
+    names: tuple[str, ...] | None,
+    grid: Grid | None,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Learned:
+    n, dim = x.shape
+    envelope, theta = chart.envelope(x[:50_000]), chart.start()
+
+    def first_fit(points: Array) -> Array:
+        return chart.energy(theta, points) + chart.log_carrier(points)
+
+    def nodes(size: int, power: float, rng: np.random.Generator) -> Nodes:
+        drawn = envelope.nodes(size, rng).inside(lambda u: np.isfinite(chart.log_carrier(u)))
+        points = grid.snap(drawn.points) if grid else drawn.points
+        log_weights = drawn.log_weights + power * first_fit(points)
+        return Nodes(points, log_weights).where(np.isfinite(log_weights))
+
+    def draw_reference(rng: np.random.Generator) -> Array:
+        wide = nodes(2**17, _TEMPER ** np.sqrt(2 / max(dim, 2)), rng)
+        return rng.choice(wide.points, min(max(n, 5000), 20_000), p=normalise(wide.log_weights)[0])
+
+    size = 2 ** int(
+        np.clip(np.ceil(np.log2(n * (3 if dim <= 3 else 6 if dim <= 8 else 12))), 13, 16)
+    )
+    task = Task(
+        positives=x,
+        names=names,
+        draw_reference=draw_reference,
+        # A fixed seed: the rule then depends on the data alone.
+        nodes=nodes(size, 1.0, np.random.default_rng(0)),
+        statistics=chart.statistics,
+        tolerance=tolerance,
+        stray_log_density=lambda points: envelope.log_density(points) - first_fit(points),
+        steps=grid.steps if grid else None,
+    )
+    return learner._learn(task, rng)
