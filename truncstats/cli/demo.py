@@ -11,14 +11,11 @@ def demo() -> str:
     men = ts.datasets.load_macdonell()
     tall = men[men["height"] > MINIMUM_HEIGHT]
     fit = ts.estimate(tall)
-    columns = {
-        "naive": fit.naive.params,
-        "corrected": fit.params,
-        "std err": fit.bse,
-        "full sample": ts.families.Gaussian()
-        .distribution(men.mean(), men.cov(ddof=0))
-        .params.array,
-    }
+    naive, full = (
+        ts.families.Gaussian().distribution(rows.mean(), rows.cov(ddof=0), names=list(men)).params
+        for rows in (tall, men)
+    )
+    columns = {"naive": naive, "corrected": fit.params, "std err": fit.bse, "full sample": full}
     low, high = fit.survival_conf_int()
     return "\n".join(
         [

@@ -39,7 +39,7 @@ def require_full_rank(table: Table) -> None:
 
 
 def _named(names: Sequence[str], chosen: NDArray[np.bool_]) -> str:
-    return listing([names[j] for j in np.flatnonzero(chosen)])
+    return listing([names[j] for j in np.flatnonzero(chosen).tolist()])
 
 
 def one_of(value: Any, name: str, choices: Collection[str]) -> str:

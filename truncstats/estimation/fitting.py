@@ -67,7 +67,8 @@ def fit(problem: Problem, rng: np.random.Generator) -> Fitted:
             return Fitted(
                 chart, plain.rule, plain.obeys, plain.solution, plain.doubt_cov, rule.survival_set
             )
-    where = f"With the {'learned' if learned else 'given'} set {rule.survival_set.describe(problem.table.names)}, no"
+    words = rule.survival_set.describe(problem.table.names)
+    where = f"With the {'learned' if learned else 'given'} set {words}, no"
     opening = "No" if isinstance(rule.survival_set, Everything) else where
     raise NoMaximumError(f"{opening} finite estimate exists: {chart.no_maximum_hint}.")
 
@@ -92,7 +93,7 @@ def _check_rows(problem: Problem) -> Array:
 def _censored(problem: Problem) -> Array:
     if problem.bounds is None:
         return np.zeros(len(problem.table.values), dtype=bool)
-    return np.less(*problem.bounds).any(axis=1)
+    return np.any(np.less(*problem.bounds), axis=1)
 
 
 def _fit_inside(

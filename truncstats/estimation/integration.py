@@ -179,7 +179,7 @@ class Integrator:
             pooled = self._completions(group, law, 0, rng)
             each = [pooled] * count
         else:
-            wanted = size // 256 * int(group.counts.mean()) * (1 if smooth else 4)
+            wanted = size // 64 * int(group.counts.mean())
             n_nodes = 2 ** int(np.log2(np.clip(wanted, 2, np.clip(per_row, 2, 4096))))
             each = [self._completions(group, law, n_nodes, rng) for _ in range(count)]
             pooled = _side_by_side(each, -np.log(count))
@@ -209,7 +209,7 @@ class Integrator:
             lower = np.where(censored, np.maximum(group.lower, low), group.lower)
             upper = np.where(censored, np.minimum(group.upper, high), group.upper)
             # Where a row's box misses this piece, keep the whole box and give it no weight.
-            empty = ((lower >= upper) & censored).any(axis=1)
+            empty = np.any((lower >= upper) & censored, axis=1)
             lower[empty], upper[empty] = group.lower[empty], group.upper[empty]
             nodes = law._completions(lower, upper, n_nodes, rng)
             flat, shape = nodes.points.reshape(-1, self.dim), nodes.log_weights.shape

@@ -137,5 +137,5 @@ class Likelihood:
             parts = [
                 [weight * a for a in term.second(theta, features)] for weight, term in self.terms
             ]
-            value, gradient, variance, slope = (sum(column) for column in zip(*parts, strict=True))
+            value, gradient, variance, slope = (sum(c[1:], c[0]) for c in zip(*parts, strict=True))
         return Expansion(value - theta @ total[: len(theta)], gradient - total, variance, slope)

@@ -160,8 +160,8 @@ def _check_ties(table: Table, grid: Grid | None) -> None:
         if not step and len(values) < 0.05 * len(column) and len(values) < 200:
             warn(
                 DataWarning(
-                    f"Column {name} has only {len(values)} distinct values but is treated as exact, "
-                    "so the gaps between them may pass for truncation. If it was rounded, give "
-                    "the step as resolution, in the units in which it was rounded."
+                    f"Column {name} has only {len(values)} distinct values but is treated as "
+                    "exact, so the gaps between them may pass for truncation. If it was rounded, "
+                    "give the step as resolution, in the units in which it was rounded."
                 )
             )

@@ -105,8 +105,8 @@ def _warnings(
     if share < _RARE or (kept.probit_error > _VAGUE_PROBIT and low < 0.5):
         flat = "The likelihood is nearly flat. " if kept.probit_error > _VAGUE_PROBIT else ""
         yield ExtrapolationWarning(
-            f"The estimate extrapolates far: the rows would be {100 * share:.2g}% of the population "
-            f"(95% interval {100 * low:.2g}% to {100 * high:.3g}%). {flat}The figures rest on the "
-            "family's tails, and symmetric intervals may mislead. Compare with bootstrap(), or "
-            "give n_missing if it is known."
+            f"The estimate extrapolates far: the rows would be {100 * share:.2g}% of the "
+            f"population (95% interval {100 * low:.2g}% to {100 * high:.3g}%). {flat}The figures "
+            "rest on the family's tails, and symmetric intervals may mislead. Compare with "
+            "bootstrap(), or give n_missing if it is known."
         )

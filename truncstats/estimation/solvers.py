@@ -137,7 +137,7 @@ def _minimise(
             nonlocal latest
             latest = first if theta is start else likelihood.expand(theta, total)
             pull = latest.slope.T @ metric
-            size = latest.gradient @ metric @ latest.gradient / 2
+            size = float(latest.gradient @ metric @ latest.gradient) / 2
             return size + 0 * latest.value, pull @ latest.gradient, pull @ latest.slope
 
     found = newton.minimise(
@@ -175,10 +175,16 @@ def solve_by_psgd(
     chart, total, n = integrator.chart, integrator.total, integrator.sample.n_rows
     batch = 2 ** int(np.clip(np.ceil(np.log2(max(n / 4, 20 * chart.size))), 12, 15))
     draw = partial(integrator.replicates, rng=rng, near_data=not chart.closed_form)
+
+    def curvature(theta: Array) -> tuple[Array, Array]:
+        likelihood = draw(theta, batch, 1).pooled
+        slope, (weight, region) = likelihood.expand(theta, total).slope, likelihood.terms[0]
+        return slope, weight * region.second(theta).variance if likelihood.terms[1:] else slope
+
     with progress_bar("Projected SGD", progress) as bar:
         found = psgd.descend(
             lambda theta: draw(theta, batch, 1).pooled.gradient(theta, total),
-            lambda theta: draw(theta, batch, 1).pooled.expand(theta, total).slope,
+            curvature,
             chart.project,
             chart.start(),
             n_rows=n,

@@ -140,7 +140,7 @@ class _CubeRootEnvelope:
     mixture: Mixture
 
     def nodes(self, size: int, rng: np.random.Generator) -> Nodes:
-        roots = self.mixture.nodes(size, rng).inside(lambda y: (y > 0).all(axis=1))
+        roots = self.mixture.nodes(size, rng).inside(lambda y: np.all(y > 0, axis=1))
         return Nodes(roots.points**3, roots.log_weights + np.log(3 * roots.points**2).sum(axis=1))
 
     def log_density(self, x: Array) -> Array:

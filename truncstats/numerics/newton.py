@@ -50,7 +50,7 @@ def minimise(
         if not (np.isfinite(value) and np.isfinite(hessian).all()):
             break
         step, positive = descent_step(gradient, hessian)
-        decrement = -gradient @ step
+        decrement = -float(gradient @ step)
         if decrement < tolerance:
             return Minimum(point, value, hessian, positive, iteration)
         if iteration == max_iterations or give_up(point):

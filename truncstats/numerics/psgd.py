@@ -28,7 +28,7 @@ class Average:
 
 def descend(
     gradient: Callable[[Array], Array],
-    hessian: Callable[[Array], Array],
+    hessian: Callable[[Array], tuple[Array, Array]],
     project: Callable[[Array], Array],
     start: Array,
     *,
@@ -38,12 +38,16 @@ def descend(
     target_error: float = 0.04,
     on_step: Callable[[], object] = lambda: None,
 ) -> Average:
-    """Minimise a negative log-likelihood of `n_rows` rows, to `target_error` standard errors."""
+    """Minimise a negative log-likelihood of `n_rows` rows, to `target_error` standard errors.
+
+    `hessian` also gives the information that the rows would hold if none were censored. Steps are
+    measured in that metric, since the Hessian of censored rows can be flat far from the optimum.
+    """
     point, blocked, settled, iterations = project(start), 0, False, 0
     previous, stale = np.inf, True
     while not settled and iterations < max_iterations and blocked < _BLOCKED_STEPS:
         if fresh := stale:
-            curvature = hessian(point)
+            curvature, metric = hessian(point)
             inverse = _positive_inverse(curvature)
         # Two independent gradients tell the signal from the noise.
         first, second = gradient(point), gradient(point)
@@ -51,8 +55,9 @@ def descend(
         signal = first @ inverse @ second
         noise = (first - second) @ inverse @ (first - second) / 4
         quiet = signal < max(noise, 1e-8)
-        settled, stale, previous = quiet and fresh, quiet or signal > 0.5 * previous, signal
-        length = 1 / (1 + np.sqrt(max(signal, 0) / n_rows))
+        length = 1 / (1 + 1.5 * np.sqrt(abs(step @ metric @ step) / n_rows))
+        stale = quiet or signal > 0.5 * previous or length < 0.5
+        settled, previous = quiet and fresh, signal
         point, was_moved = _project_in_metric(point + length * step, inverse, project)
         blocked, iterations = (blocked + 1) * was_moved, iterations + 1
         on_step()

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -147,10 +148,10 @@ def _aligned(items: list[tuple[str, str]]) -> list[str]:
     return [f"{key}:".ljust(width - len(value)) + value for key, value in items]
 
 
-def _figure(value: object, column: str, error: float) -> str:
+def _figure(value: Any, column: str, error: float) -> str:
     if not isinstance(value, float | np.floating):
         return str(value)
-    if np.isnan(value):
+    if np.isnan(value := float(value)):
         return ""
     if column in ("z", "P>|z|") and abs(value) < 1e6:
         return f"{value:.3f}"

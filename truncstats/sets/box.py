@@ -36,7 +36,7 @@ class Box(SurvivalSet):
         self.names = as_names(names, self.dim)
 
     def _contains(self, x: Array) -> Array:
-        return ((x >= self.lower) & (x <= self.upper)).all(axis=1)
+        return np.all((x >= self.lower) & (x <= self.upper), axis=1)
 
     def _margin(self, x: Array) -> Array:
         sides = np.vstack([(x - self.lower).T, (self.upper - x).T])

@@ -66,7 +66,7 @@ class PolynomialThreshold(SurvivalSet):
 
     def _describe(self, names: Sequence[str]) -> str:
         symbols, meanings = list(names), []
-        for j in np.flatnonzero(np.any(self.terms, axis=0)):
+        for j in np.flatnonzero(np.any(self.terms, axis=0)).tolist():
             if self.center[j] != 0 or self.scale[j] != 1:
                 symbols[j] = f"z{j + 1}"
                 shifted = weighted_sum(np.array([1, -self.center[j]]), [names[j], ""])

@@ -102,7 +102,8 @@ class Search:
     def _bend(self, stage: Stage, best: Stage) -> Stage:
         """Give the newest union more faces while that pays."""
         while 1 < len(cut := best.cuts[-1]) < _MAX_FACES and self.arena.dim > 2:
-            starts = (steepened(stage, split(stage, cut, k)) for k in range(len(cut)))
+            deciding = np.unique(self.arena.on_rows(cut)[:, stage.kept].argmax(axis=0))
+            starts = (steepened(stage, split(stage, cut, k)) for k in deciding)
             must_gain = 0.8 * (best.score - stage.score)
             bent = _best([best, *(stage.adding(improve(stage, s, must_gain)) for s in starts)])
             if bent is best:

@@ -92,8 +92,8 @@ class Scout:
             k, start = np.unravel_index(np.argmax(gains), gains.shape)
             middle = (start + width / 2) * 2 * _REACH / _BINS - _REACH
             best = max(best, (float(gains[k, start]), int(k), float(middle)))
-        _, k, middle = best
-        yield self._linear_face(directions[k], middle), self._linear_face(-directions[k], -middle)
+        direction, offset = directions[best[1]], best[2]
+        yield self._linear_face(direction, offset), self._linear_face(-direction, -offset)
 
     def _linear_face(self, direction: Array, offset: float) -> Face:
         return self.arena.face(self.linear, self.arena.z_rows @ direction - offset)
