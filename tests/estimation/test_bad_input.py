@@ -1,0 +1,50 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import truncstats as ts
+
+CLEAN = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+WIDE = np.random.default_rng(0).normal(size=(300, 70))
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "error", "words"),
+    [
+        (CLEAN.assign(b=CLEAN.b.mask(CLEAN.index < 3)), {}, ts.DataError, r"missing .* b \(3 rows"),
+        (
+            CLEAN.assign(a=CLEAN.a.mask(CLEAN.index < 1, np.inf)),
+            {},
+            ts.DataError,
+            r"infinite .* a \(1 row",
+        ),
+        (CLEAN.assign(c="low"), {}, ts.DataError, "Column c holds text in 200 rows"),
+        (CLEAN.assign(c=pd.Timestamp("2020")), {}, ts.DataError, "Column c holds datetime"),
+        (CLEAN.assign(c=0.1), {}, ts.DataError, "no variation in c"),
+        (CLEAN.assign(c=CLEAN.a * 2 + 1), {}, ts.DataError, "a and c are collinear"),
+        (CLEAN.assign(c=CLEAN.a > 0), {}, ts.DataError, "c takes only 2 values"),
+        (CLEAN[:20], {}, ts.DataError, "Too few rows"),
+        (CLEAN[:0], {}, ts.DataError, "no rows"),
+        (np.zeros((4, 4, 4)), {}, ts.DataError, "rows and columns"),
+        (
+            CLEAN,
+            {"survival": ts.sets.Box([0, None])},
+            ts.DataError,
+            f"out {(CLEAN.a < 0).sum()} of",
+        ),
+        (CLEAN, {"family": "exponential"}, ts.DataError, r"negative values in a \("),
+        (CLEAN, {"survival": ts.sets.Box(0)}, ts.OptionError, "1 column, but the data has 2"),
+        (CLEAN, {"survival": ts.sets.Box([0, 0], names=["b", "a"])}, ts.OptionError, "same order"),
+        (CLEAN, {"family": "gausian"}, ts.OptionError, "'gaussian'"),
+        (CLEAN, {"family": ts.families.Polynomial(3)}, ts.OptionError, "even highest power"),
+        (CLEAN, {"solver": "bfgs"}, ts.OptionError, "solver"),
+        (CLEAN, {"tolerance": 2}, ts.OptionError, "tolerance"),
+        (CLEAN, {"resolution": 0.5}, ts.DataError, "not on a grid"),
+        (CLEAN, {"tolerence": 0.1}, TypeError, "tolerence"),
+        (WIDE, {}, ts.SizeError, "at most 30"),
+        (WIDE, {"survival": None}, ts.SizeError, "2,555 parameters"),
+    ],
+)
+def test_bad_input_is_named(data, options, error, words):
+    with pytest.raises(error, match=words):
+        ts.estimate(data, **options)

@@ -1,0 +1,110 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import truncstats as ts
+from benchmarks.scenarios import CORE, total_variation
+
+
+def worst_error(fit, truth):
+    return np.abs((fit.params - truth) / fit.bse).max()
+
+
+def halfplane(n=6000, seed=0):
+    draws = np.random.default_rng(seed).normal(size=(n, 2))
+    inside = draws @ [1, 0.5] > 0
+    return draws[inside], draws[~inside]
+
+
+@pytest.mark.parametrize("scenario", [s for s in CORE if s.dim <= 2], ids=lambda s: s.name)
+def test_the_learned_fit_is_near_the_known_set_fit(scenario):
+    law, a_set, rows, kept = scenario.draw(3000, np.random.default_rng(7))
+    known, learned = (ts.estimate(rows, family=law.family, survival=s) for s in (a_set, "learn"))
+    fresh = law.sample(20_000, rng=8)
+    assert worst_error(learned, known.params) < 1.2
+    assert learned.survival_set.contains(rows).all()
+    assert np.mean(learned.survival_set.contains(fresh) != a_set.contains(fresh)) < 0.015
+    low, high = learned.survival_conf_int(0.001)
+    assert low < kept < high
+
+
+def test_a_rule_on_single_columns_comes_back_as_one():
+    rng = np.random.default_rng(0)
+    cov = [[100, 8e4, 0], [8e4, 6e8, 0], [0, 0, 1]]
+    frame = pd.DataFrame(
+        rng.multivariate_normal([25, 7e4, 0], cov, 8000), columns=["age", "income", "z"]
+    )
+    fit = ts.estimate(frame.query("age >= 18 and income < 90000"))
+    assert str(fit.survival_set) == "age >= 18 and income <= 90000"
+    assert list(fit.params.index[2:5]) == ["mean[z]", "cov[age,age]", "cov[age,income]"]
+
+
+@pytest.mark.parametrize("dim", [1, 3])
+def test_untruncated_rows_get_no_cut(dim):
+    rows = np.random.default_rng(0).normal(size=(2000, dim))
+    fit = ts.estimate(rows)
+    assert fit.survival_probability == 1
+    np.testing.assert_allclose(fit.distribution.mean, rows.mean(axis=0))
+
+
+@pytest.mark.parametrize("law", [stats.t(5), stats.lognorm(1), stats.gamma(3), stats.skewnorm(5)])
+def test_another_family_never_passes_as_truncation(law):
+    with pytest.warns(ts.TruncstatsWarning) as caught:
+        fit = ts.estimate(law.rvs(2000, random_state=0))
+    assert ts.MisfitWarning in [warning.category for warning in caught]
+    assert "WARNING: The Gaussian family does not fit" in str(fit.summary())
+
+
+def test_stray_rows_need_a_tolerance():
+    inside, outside = halfplane()
+    rows = np.vstack([inside, outside[:30]])
+    with pytest.warns(ts.MisfitWarning, match="tolerance=0.02"):
+        ts.estimate(rows)
+    fit = ts.estimate(rows, tolerance=0.02)
+    assert worst_error(fit, ts.estimate(inside, survival=ts.sets.Halfspace([1, 0.5])).params) < 0.7
+    assert 25 <= fit.n_outside <= 45
+    assert f"left out: {fit.n_outside}" in str(fit.summary())
+
+
+@pytest.mark.parametrize("rule_first", [True, False])
+@pytest.mark.parametrize("survival", ["learn", ts.sets.Box(-0.5)])
+def test_rounding_leaves_no_bias_at_a_large_n(rule_first, survival):
+    latent = np.random.default_rng(0).normal(size=200_000)
+    rounded = np.round(latent * 2) / 2
+    rows = rounded[(latent if rule_first else rounded) >= -0.5]
+    fit = ts.estimate(rows, survival=survival, resolution="auto" if survival == "learn" else 0.5)
+    assert worst_error(fit, [0, 1]) < 3
+    assert fit.bse.max() < 0.03
+    assert (fit.n_edge > 0) == rule_first
+
+
+def test_a_pile_at_the_edge_points_to_censoring():
+    with pytest.warns(ts.TruncstatsWarning) as caught:
+        ts.estimate(np.maximum(np.random.default_rng(0).normal(size=1000), -1))
+    assert any("censor_left" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.filterwarnings("ignore::truncstats.MisfitWarning")
+def test_the_published_learner_removes_some_of_the_bias():
+    learner = ts.learning.ConstrainedRegression(4, rounds=2, repetitions=2)
+    fit = ts.estimate(halfplane(3000)[0], learner=learner)
+    truth = ts.families.Gaussian().from_natural([0, 0, -0.5, 0, -0.5])
+    assert total_variation(truth, fit.distribution) < 0.9 * total_variation(truth, fit.naive)
+
+
+def test_bootstrap_errors_are_near_the_analytic_ones_on_any_number_of_cores():
+    fit = ts.estimate(stats.truncnorm(-1, np.inf).rvs(1000, random_state=0))
+    serial, parallel = (fit.bootstrap(40, n_jobs=jobs) for jobs in (1, 2))
+    np.testing.assert_allclose(serial.draws, parallel.draws)
+    np.testing.assert_allclose(serial.bse, fit.bse, rtol=0.35)
+    assert (serial.conf_int()[0] < [0, 1]).all()
+    assert (serial.conf_int()[1] > [0, 1]).all()
+
+
+def test_macdonell_heights_are_recovered():
+    men = ts.datasets.load_macdonell()
+    fit = ts.estimate(men[men["height"] > 65])
+    assert (len(men), fit.nobs) == (3000, 1484)
+    assert fit.naive.mean[0] == pytest.approx(67.1, abs=0.05)
+    assert fit.params["mean[height]"] == pytest.approx(65.0, abs=0.7)

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import truncstats as ts
+from truncstats.data.table import as_table
+from truncstats.estimation.integration import Integrator
+from truncstats.estimation.sample import Sample, group_censored
+from truncstats.families import Gaussian, Polynomial, ProductExponential
+from truncstats.sets import Box, Halfspace
+
+pytestmark = pytest.mark.filterwarnings("ignore::truncstats.TruncstatsWarning")
+SEEDS = st.integers(0, 10_000)
+FAMILIES = [Gaussian(), Gaussian("diagonal"), ProductExponential(), Polynomial(4)]
+
+
+def halfplane(rng):
+    draws = rng.normal(size=(1500, 2))
+    return draws[draws @ [1, 1] > -0.5]
+
+
+@settings(max_examples=5)
+@given(SEEDS, st.booleans())
+def test_estimates_follow_an_affine_map(seed, learn):
+    rng = np.random.default_rng(seed)
+    z = halfplane(rng)
+    matrix = np.array([[1e-5], [1e6]]) * (rng.normal(size=(2, 2)) + 3 * np.eye(2))
+    shift, normal = np.array([0.01, -1e9]), np.linalg.solve(matrix.T, [1, 1])
+    plain = ts.estimate(z, survival="learn" if learn else Halfspace([1, 1], -0.5))
+    mapped = ts.estimate(
+        z @ matrix.T + shift, survival="learn" if learn else Halfspace(normal, normal @ shift - 0.5)
+    )
+    law = plain.distribution
+    expected = Gaussian().distribution(matrix @ law.mean + shift, matrix @ law.cov @ matrix.T)
+    assert np.abs((mapped.params - expected.params) / mapped.bse).max() < (0.4 if learn else 0.15)
+
+
+@settings(max_examples=3)
+@given(SEEDS)
+def test_row_order_changes_nothing(seed):
+    rng = np.random.default_rng(seed)
+    rows = halfplane(rng)
+    np.testing.assert_allclose(
+        ts.estimate(rng.permutation(rows)).params, ts.estimate(rows).params, atol=1e-6
+    )
+
+
+@given(SEEDS, st.sampled_from(FAMILIES), st.sampled_from([None, 40]))
+def test_derivatives_match_differences(seed, family, n_missing):
+    rng = np.random.default_rng(seed)
+    dim = 1 if isinstance(family, Polynomial) else 2
+    x = 0.5 + rng.gamma(4, size=(60, dim))
+    chart = family._chart(as_table(x))
+    censored = group_censored(
+        x[:10], np.where(rng.random((10, dim)) < [1, 0.5][:dim], np.inf, x[:10])
+    )
+    integrator = Integrator(chart, Sample(x[10:], censored, n_missing), Box([0.5] * dim))
+    theta = chart.start()
+    likelihood = integrator.replicates(theta, 512, 2, rng).pooled
+    direction = 1e-6 * rng.normal(size=chart.size)
+    here, up, down = (
+        likelihood.expand(theta + k * direction, integrator.total) for k in (0, 1, -1)
+    )
+    assert (up.value - down.value) / 2 == pytest.approx(here.gradient @ direction, rel=1e-4)
+    np.testing.assert_allclose(
+        (up.gradient - down.gradient) / 2, here.slope @ direction, rtol=1e-4, atol=1e-9
+    )
+    change = (chart.params(theta + direction) - chart.params(theta - direction)) / 2
+    np.testing.assert_allclose(chart.jacobian(theta) @ direction, change, rtol=1e-5, atol=1e-13)
+
+
+@given(SEEDS, st.sampled_from(FAMILIES), st.floats(0.3, 6), st.sampled_from(["newton", "psgd"]))
+def test_every_reported_estimate_is_in_the_domain(seed, family, shape, solver):
+    x = np.random.default_rng(seed).beta(shape, 2, 60)
+    try:
+        fit = ts.estimate(x, family=family, survival=Box(0, 1), solver=solver)
+    except ts.NoMaximumError:
+        return
+    assert np.isfinite(family.from_natural(fit.distribution.theta).cov).all()
+    assert 0 <= fit.survival_probability <= 1

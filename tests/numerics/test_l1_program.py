@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from truncstats.numerics import l1_program
+from truncstats.numerics.polynomials import Basis
+
+
+def program(binary=False):
+    rng = np.random.default_rng(0)
+    rows = rng.integers(0, 2, (900, 4)) * 1.0 if binary else rng.standard_normal((900, 2))
+    reference, positives = rows[:300], rows[300:][rows[300:, :2].sum(axis=1) > 0.2]
+    basis = Basis.on(rows, 3)
+    return basis(reference), basis(positives)
+
+
+@pytest.mark.parametrize("peer", ["ecos", "clarabel"])
+@pytest.mark.parametrize(("binary", "rho"), [(False, 0.001), (False, 0.1), (True, 0.01)])
+def test_reaches_the_optimum_of_cvxpy(peer, binary, rho):
+    reference, positives = program(binary)
+    ours = l1_program.solve(reference, positives, rho)
+    assert ours.solver == "interior-point"
+    assert ours.value == pytest.approx(
+        l1_program.solve(reference, positives, rho, peer).value, abs=1e-6
+    )
+    assert np.minimum(positives @ ours.coefficients, 1).mean() >= 1 - rho - 1e-7
+
+
+def test_falls_back_on_cvxpy(monkeypatch):
+    expected = l1_program.solve(*program(), 0.01).value
+    monkeypatch.setattr(l1_program, "_interior_point", lambda *args: None)
+    found = l1_program.solve(*program(), 0.01)
+    assert (found.solver, found.value) == ("clarabel", pytest.approx(expected, abs=1e-6))

@@ -1,0 +1,24 @@
+"""Every example runs, and every benchmark runs in its smoke size."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BENCHMARKS = [p for p in sorted(ROOT.glob("benchmarks/*.py")) if "def main(" in p.read_text()]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(path, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(path), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("path", BENCHMARKS, ids=lambda path: path.stem)
+def test_benchmark(path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [path.name, "--smoke"])
+    runpy.run_path(str(path), run_name="__main__")
+    assert capsys.readouterr().out.count("\n|") >= 3
