@@ -1,0 +1,1 @@
+"""Accuracy, level and speed studies. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,102 @@
+"""Speed and memory of `ts.estimate` and of the L1 solver, beside cvxpy and R."""
+
+import tracemalloc
+import warnings
+from functools import partial
+
+import numpy as np
+
+import truncstats as ts
+from benchmarks.harness import Table, options, seconds
+from benchmarks.r_peer import r_seconds
+from benchmarks.scenarios import CORE
+from truncstats.numerics import l1_program
+from truncstats.numerics.polynomials import Basis
+
+Rng = np.random.Generator
+
+
+def program(n: int, rng: Rng) -> None:
+    reference, positives = rng.standard_normal((n, 5)), rng.standard_normal((4 * n, 5))
+    positives = positives[positives.sum(axis=1) > 0][:n]
+    basis = Basis.on(np.vstack([reference, positives]), 3)
+    solve = partial(l1_program.solve, basis(reference), basis(positives), 0.002)
+    found = {}
+    ours = seconds(lambda: found.update(ours=solve()))
+    l1_program.solve(np.ones((2, 1)), np.ones((2, 1)), 0.1, "ecos")  # imports cvxpy
+    ecos = seconds(lambda: found.update(ecos=solve("ecos")), 1)
+    table = Table(f"L1 program, {n:,} + {n:,} rows, 56 terms", "Seconds", "Optimum", "ECOS / this")
+    for name, time in (("ecos", ecos), ("ours", ours)):
+        table.row(found[name].solver, time, f"{found[name].value:.9f}", f"{ecos / time:.0f}")
+
+    table = Table(f"Learned fit, n = {n:,}", "d", "Seconds", "Share of the ECOS time")
+    for scenario in [s for s in CORE[:11] if s.dim in (2, 5)][: 1 if n < 5000 else None]:
+        time = seconds(partial(ts.estimate, scenario.draw(n, rng)[2]), 2)
+        table.row(scenario.name, scenario.dim, time, f"{time / ecos:.2f}")
+
+
+def growth(sizes: list[int], rng: Rng) -> None:
+    table = Table(
+        "Learned halfspace, d = 5: n",
+        "Seconds",
+        "Peak MB",
+        "Integration error, SEs",
+        "Largest error, SEs",
+    )
+    for n in sizes:
+        law, _, rows, _ = CORE[7].draw(n, rng)
+        time = seconds(partial(ts.estimate, rows), 1)
+        tracemalloc.start()
+        fit = ts.estimate(rows)
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        worst = ((fit.params - law.params) / fit.bse).abs().max()
+        table.row(f"{n:,}", time, f"{peak:.0f}", fit.integration_error, worst)
+
+
+def many_columns(dim: int, n: int, rng: Rng) -> None:
+    lags = np.abs(np.subtract.outer(np.arange(dim), np.arange(dim)))
+    law = ts.families.Gaussian().distribution(np.zeros(dim), 0.6**lags)
+    table = Table(
+        f"Projected SGD, d = {dim}, n = {n:,}", "Seconds", "Converged", "Steps", "RMS error, SEs"
+    )
+    sets = {
+        "halfspace": ts.sets.Halfspace(rng.standard_normal(dim)),
+        "box": ts.sets.Box(np.full(dim, -2.0)),
+    }
+    for name, a_set in sets.items():
+        rows, found = law.sample(4 * n, rng), []
+        fit = partial(ts.estimate, rows[a_set.contains(rows)][:n], survival=a_set, solver="psgd")
+        time = seconds(lambda: found.append(fit()), 1)  # noqa: B023
+        error = np.sqrt(np.mean(((found[0].params - law.params) / found[0].bse) ** 2))
+        table.row(name, time, found[0].converged, found[0].iterations, error)
+
+
+def against_r(n: int, rng: Rng) -> None:
+    law = ts.families.Gaussian().distribution(np.zeros(5), 0.3 + 0.7 * np.eye(5))
+    box, rows = ts.sets.Box(np.full(5, -1.0), np.full(5, 2.0)), law.sample(5 * n, rng)
+    rows = rows[box.contains(rows)][:n]
+    ours = seconds(lambda: ts.estimate(rows, survival=box))
+    call = "mle.tmvnorm(X, rep(-1, 5), rep(2, 5), start=list(mu=colMeans(X), sigma=cov(X)))"
+    theirs = r_seconds(rows, "library(tmvtnorm)", call)
+    table = Table(f"Known box, d = 5, n = {n:,}: seconds", "R's tmvtnorm", "Ratio")
+    table.row(ours, theirs, f"{theirs / ours:.0f}")
+
+
+def main() -> None:
+    args = options(__doc__, runs=1, parts=["program", "growth", "columns", "r"])
+    rng, small = np.random.default_rng(args.seed), args.smoke
+    studies = {
+        "program": partial(program, 300 if small else 5000),
+        "growth": partial(growth, [500] if small else [10**4, 10**5, 10**6]),
+        "columns": partial(many_columns, *((3, 500) if small else (50, 100_000))),
+        "r": partial(against_r, 5000),
+    }
+    warnings.simplefilter("ignore", ts.TruncstatsWarning)
+    for part in args.parts:
+        if not (small and part == "r"):
+            studies[part](rng)
+
+
+if __name__ == "__main__":
+    main()
