@@ -13,6 +13,7 @@ from truncstats.sets.base import SurvivalSet
 
 # One-sided, at 1%: leaving full cells out costs much precision, so it takes clear evidence.
 _SHORT = 2.33
+_OUTERMOST = 0.4
 
 
 def fit_full_cells(
@@ -33,17 +34,22 @@ def fit_full_cells(
             return solution, doubt
         interiors = [Interior(parts[k], reach) for k in doubtful]
 
-        def on_edge(x: Array, interiors: list[Interior] = interiors) -> Array:
-            return np.column_stack([~part._contains(x) for part in interiors]).astype(float)
+        # A ramp across an oblique edge can hide in the fit, except in its outermost part.
+        bands = interiors + [Interior(parts[k], _OUTERMOST * reach) for k in doubtful]
+
+        def on_edge(x: Array, bands: list[Interior] = bands) -> Array:
+            return np.column_stack([~part._contains(x) for part in bands]).astype(float)
 
         found = residual(solution, on_edge, rng)
         spread = np.sqrt(np.maximum(np.diag(found.variance), 1e-12))
         short = np.where(spread > 1e-3, -found.excess / spread, 0.0)
         if short.max() > _SHORT:
-            worst = int(np.argmax(short))
+            worst = int(np.argmax(short)) % len(doubtful)
             parts[doubtful.pop(worst)] = interiors[worst]
             continue
-        for z, size, leverage in zip(short, spread, found.leverage.T, strict=True):
+        for z, size, leverage in zip(
+            short[: len(doubtful)], spread, found.leverage.T, strict=False
+        ):
             if size > 1e-3:
                 # Even odds beforehand that the edge is full, or filled to any share alike.
                 partial = np.sqrt(2 * np.pi) / size * (ndtr(z) - ndtr(z - size))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from truncstats.data.checks import require_rows
 from truncstats.data.table import count
@@ -56,11 +57,7 @@ def fit(problem: Problem, rng: np.random.Generator) -> Fitted:
     if fitted.solution.exists:
         return fitted
     learned = not isinstance(problem.survival, SurvivalSet)
-    if (
-        learned
-        and not problem.n_missing
-        and goodness_of_fit(fitted.solution, rng).pvalue < MISFIT_LEVEL
-    ):
+    if learned and not problem.n_missing and _rejects_family(fitted.solution, rng):
         # Strong skewness looks like this. The cut is then no evidence of truncation.
         plain = _fit_inside(problem, chart, Learned(Everything(), (), 0), np.ones_like(obeys), rng)
         if plain.solution.exists:
@@ -71,6 +68,15 @@ def fit(problem: Problem, rng: np.random.Generator) -> Fitted:
     where = f"With the {'learned' if learned else 'given'} set {words}, no"
     opening = "No" if isinstance(rule.survival_set, Everything) else where
     raise NoMaximumError(f"{opening} finite estimate exists: {chart.no_maximum_hint}.")
+
+
+def _rejects_family(solution: Solution, rng: np.random.Generator) -> bool:
+    """Whether a fit outside the family's domain is too far out, or too poor, to be chance."""
+    inward = solution.integrator.chart.project(solution.theta) - solution.theta
+    spread = np.sqrt(abs(inward @ solution.sampling_cov @ inward))
+    if inward @ inward > -ndtri(MISFIT_LEVEL) * spread:
+        return True
+    return goodness_of_fit(solution, rng).pvalue < MISFIT_LEVEL
 
 
 def _check_rows(problem: Problem) -> Array:

@@ -93,7 +93,7 @@ def _polynomials(x: Array, degree: int) -> Features:
 
         def every_term(points: Array) -> Array:
             z = whitened.forward(points)
-            return np.vstack([monomials(z, low).T, monomials(_squashed(z), high).T]).T
+            return np.vstack([monomials(z, low).T, monomials(_squashed(z), high).T, _peak(z)]).T
 
         return every_term
 
@@ -104,12 +104,17 @@ def _polynomials(x: Array, degree: int) -> Features:
         squashed = _squashed(z)
         radius = np.mean(squashed**2, axis=1, keepdims=True)
         power = np.prod([columns] * (degree + 1), axis=0)
-        parts = [monomials(z, low), power, power * columns]
+        parts = [monomials(z, low), power, power * columns, _peak(z)[:, None]]
         if dim > 1:
             parts += [squashed * radius, radius**2]
         return np.hstack(parts)
 
     return chosen_terms
+
+
+def _peak(z: Array) -> Array:
+    """Heavy tails show here without fail. In the squashed powers, a far outlier can hide them."""
+    return np.exp(-np.mean(z * z, axis=1))
 
 
 def _squashed(z: Array) -> Array:
