@@ -21,6 +21,7 @@ from truncstats.errors import (
 if TYPE_CHECKING:
     from truncstats import datasets, families, learning, sets
     from truncstats.estimation.estimate import estimate
+    from truncstats.regression.limit_models import IntervalRegression, Tobit, TruncatedRegression
 
 __version__ = "0.1.0"
 
@@ -30,11 +31,14 @@ __all__ = [
     "DataError",
     "DataWarning",
     "ExtrapolationWarning",
+    "IntervalRegression",
     "MisfitWarning",
     "NoMaximumError",
     "OptionError",
     "SamplingError",
     "SizeError",
+    "Tobit",
+    "TruncatedRegression",
     "TruncstatsError",
     "TruncstatsWarning",
     "datasets",
@@ -47,6 +51,9 @@ __all__ = [
 # Loaded on first use, so that importing the package is instant.
 _MODULES = ("datasets", "families", "learning", "sets")
 _HOMES = {
+    "IntervalRegression": "regression.limit_models",
+    "Tobit": "regression.limit_models",
+    "TruncatedRegression": "regression.limit_models",
     "estimate": "estimation.estimate",
 }
 

@@ -34,30 +34,36 @@ def cell_bounds(data: Any, table: Table, left: Any, right: Any) -> tuple[Floats,
 
 
 def rounded_to_limit(values: Floats, limits: Floats, side: int, name: str) -> NDArray[np.bool_]:
-    """Values that miss a limit only by rounding error, with a warning if there are any.
-
-    `side` is 1 for a lower limit, and -1 for an upper one.
-    """
-    finite = np.isfinite(limits)
-    if not finite.any():
-        return np.zeros(len(values), dtype=bool)
-    gap, spread = side * (values - limits), np.nanstd(values)
-    # Single precision errs by up to 6e-8 of the value. Near zero, arithmetic leaves dust.
-    reach = np.minimum(1.2e-7 * np.abs(limits), 1e-4 * spread) + 1e-12 * spread
-    near = finite & (gap > 0) & (gap <= reach)
+    """`near_limit`, with a warning if there are any such values."""
+    near = near_limit(values, limits, side)
     if near.any():
-        # A large sample of exact values has a few this close to the limit by chance.
-        by_chance = np.count_nonzero((gap > reach) & (gap <= 10 * reach))
-        if near.sum() <= max(by_chance, 1) and np.any(gap[near] > 1e-9 * spread):
-            return np.zeros(len(values), dtype=bool)
-        warn(
-            DataWarning(
-                f"In {count(near.sum())}, {name} is within rounding error of the limit "
-                f"{limits[near][0]:g} but not equal to it, as happens when data passes through "
-                "single precision. These rows are treated as lying on the limit."
-            )
-        )
+        warn(near_limit_warning(int(near.sum()), name, limits[near][0]))
     return near
+
+
+def near_limit(values: Floats, limits: Floats, side: int) -> NDArray[np.bool_]:
+    """Values that miss a limit only by rounding error: from above if `side` is 1, or else below."""
+    near = np.zeros(len(values), dtype=bool)
+    if not np.isfinite(limits).any():
+        return near
+    gap, spread = side * (values - limits), np.std(values)
+    rows = np.flatnonzero((gap > 0) & (gap <= 1e-3 * spread))
+    # Single precision errs by up to 6e-8 of the value. Near zero, arithmetic leaves dust.
+    gap, reach = gap[rows], np.minimum(1.2e-7 * np.abs(limits[rows]), 1e-4 * spread)
+    reach += 1e-12 * spread
+    close, by_chance = gap <= reach, np.count_nonzero((gap > reach) & (gap <= 10 * reach))
+    # A large sample of exact values has a few this close to the limit by chance.
+    if close.sum() > max(by_chance, 1) or np.all(gap[close] <= 1e-9 * spread):
+        near[rows[close]] = True
+    return near
+
+
+def near_limit_warning(n_rows: int, name: str, limit: float) -> DataWarning:
+    return DataWarning(
+        f"In {count(n_rows)}, {name} is within rounding error of the limit {limit:g} but not equal "
+        "to it, as happens when data passes through single precision. These rows are treated as "
+        "lying on the limit."
+    )
 
 
 def _per_cell(limits: Any, option: str, data: Any, table: Table, none: float) -> Floats:

@@ -1,0 +1,68 @@
+"""Regression at a million rows, with standard errors, beside least squares, R and lifelines."""
+
+import importlib.util
+import tracemalloc
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+import truncstats as ts
+from benchmarks.harness import Table, options, seconds
+from benchmarks.r_peer import r_seconds
+
+
+def peak_bytes(work: Callable[[], object]) -> int:
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def lifelines_seconds(x: np.ndarray, y: np.ndarray) -> float:
+    if not importlib.util.find_spec("lifelines"):
+        return np.nan
+    from lifelines import LogNormalAFTFitter
+
+    frame = pd.DataFrame(x[:, 1:]).add_prefix("x").assign(time=np.exp(y), seen=y > 0)
+    return seconds(lambda: LogNormalAFTFitter().fit_left_censoring(frame, "time", "seen"), 1)
+
+
+def main() -> None:
+    args = options(__doc__, runs=5)
+    n, rng = 2000 if args.smoke else 1_000_000, np.random.default_rng(args.seed)
+    x = np.column_stack([np.ones(2 * n), rng.standard_normal((2 * n, 10))])
+    latent = x @ np.append(0.6, rng.uniform(-0.5, 0.5, 10)) + rng.standard_normal(2 * n)
+    kept = np.flatnonzero(latent > 0)[:n]
+    x, y, x_kept, y_kept = x[:n].copy(), latent[:n].clip(min=0), x[kept], latent[kept]
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    formula = "y ~ " + " + ".join(frame.columns[1:-1])
+    fits = {
+        "Tobit": lambda: ts.Tobit(y, x, left=0).fit().bse,
+        "Tobit, from a formula": lambda: ts.Tobit.from_formula(formula, frame, left=0).fit().bse,
+        "Truncated": lambda: ts.TruncatedRegression(y_kept, x_kept, left=0).fit().bse,
+    }
+    table = Table(f"{n:,} rows, 10 regressors", "Seconds", "Over lstsq", "Peak memory over design")
+    times = {}
+    for name, work in fits.items():
+        # In turns, so that a busy spell slows both alike.
+        works = (lambda: np.linalg.lstsq(x, y, rcond=None), work)
+        baseline, times[name] = np.min(
+            [[seconds(w, 1) for w in works] for _ in range(args.runs)], 0
+        )
+        table.row(name, times[name], times[name] / baseline, peak_bytes(work) / x.nbytes)
+    if args.smoke:
+        return
+    setup = "library(AER); d <- data.frame(X); names(d)[1] <- 'y'"
+    peers = {
+        "R, AER::tobit": r_seconds(np.column_stack([y, x[:, 1:]]), setup, "tobit(y ~ ., data=d)"),
+        "lifelines": lifelines_seconds(x, y),
+    }
+    table = Table("Peer", "Seconds", "Over Tobit", "Over Tobit from a formula")
+    for name, time in peers.items():
+        table.row(name, time, time / times["Tobit"], time / times["Tobit, from a formula"])
+
+
+if __name__ == "__main__":
+    main()

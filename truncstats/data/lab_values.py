@@ -1,0 +1,22 @@
+"""Laboratory values such as <0.5 and >2400."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truncstats.data.table import as_numbers
+
+BOUND = r"^\s*(<=?|>=?|≤|≥)\s*"
+
+
+def split_bounds(column: pd.Series, name: str) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
+    """The numbers, and -1 for each cell that is an upper bound, 1 for a lower bound, or else 0."""
+    sides = np.zeros(len(column), dtype=np.int8)
+    if column.dtype.kind == "O":
+        text = column.astype(str)
+        sign = text.str.extract(BOUND, expand=False).str[:1]
+        bare = pd.to_numeric(text.str.replace(BOUND, "", regex=True), errors="coerce")
+        bound = (sign.notna() & bare.notna()).to_numpy()
+        sides[bound] = np.where(sign[bound].isin(["<", "≤"]), -1, 1)
+        column = column.astype(object).mask(bound, bare)
+    return as_numbers(column, name), sides

@@ -1,0 +1,1 @@
+"""Regression with a truncated, censored or selected outcome."""

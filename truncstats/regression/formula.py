@@ -1,0 +1,127 @@
+"""Formulas: what they read from a frame, and the values of their factors."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+import patsy.builtins
+
+from truncstats.data.lab_values import BOUND
+from truncstats.data.table import count, listing
+from truncstats.errors import DataError, OptionError, TruncstatsError
+
+_MULTIPLIES = re.compile(r"\*|power|square|prod")
+_HANDLES_BLANKS = re.compile(r"isna|isnull|notna|notnull|fillna|nan_to_num")
+_BARE = re.compile(r"""(?:\w+|Q\((["']).*\1\))""")
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    """Turn whatever a formula's code raises into one line that names it."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except TruncstatsError:
+        raise
+    except Exception as error:
+        cause = error.__cause__ or error
+        text = " ".join(str(getattr(cause, "message", cause)).split())
+        if isinstance(cause, NameError):
+            text += '. Check the spelling; write a name with spaces as Q("my column")'
+        raise DataError(f"Could not evaluate {what}: {text}.") from None
+
+
+def parse(formula: Any, option: str) -> patsy.ModelDesc:
+    if not isinstance(formula, str):
+        raise OptionError(f'{option} must be text such as "y ~ x", not {formula!r}.')
+    try:
+        return patsy.ModelDesc.from_formula(formula)
+    except (patsy.PatsyError, SyntaxError) as error:
+        reason = getattr(error, "message", error)
+        raise OptionError(f"Could not read the formula {formula!r}: {reason}.") from None
+
+
+class Expression:
+    """The code of one factor, with what it needs from the caller's namespace."""
+
+    def __init__(self, code: str, columns: pd.Index, namespace: Mapping[str, Any]) -> None:
+        with explained(code):
+            nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
+        names = [node.id for node in nodes if isinstance(node, ast.Name)]
+        names += [
+            str(node.args[0].value)
+            for node in nodes
+            if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Q"
+            if node.args and isinstance(node.args[0], ast.Constant)
+        ]
+        self.code, self.columns = code, list(dict.fromkeys(n for n in names if n in columns))
+        self.namespace = {"np": np, "pd": pd} | {
+            name: namespace[name] for name in names if name in namespace and name not in columns
+        }
+        for name, value in self.namespace.items():
+            if isinstance(value, pd.Series | pd.DataFrame):
+                raise DataError(
+                    f"The formula uses {name}, which is not a column of the data, so its rows "
+                    "cannot be kept in step. Put it in the data frame."
+                )
+
+    @property
+    def is_bare(self) -> bool:
+        return bool(_BARE.fullmatch(self.code))
+
+    @property
+    def is_category(self) -> bool:
+        return self.code.startswith("C(")
+
+    @property
+    def required(self) -> list[str]:
+        """The columns in which a blank means that the row is dropped."""
+        return [] if _HANDLES_BLANKS.search(self.code) else self.columns
+
+    def prepared(self, frame: pd.DataFrame) -> dict[str, pd.Series]:
+        if absent := [name for name in self.columns if name not in frame.columns]:
+            raise DataError(f"The data lacks {listing(absent)}, which the model uses.")
+        return {name: self._widened(frame[name]) for name in self.columns}
+
+    def _widened(self, column: pd.Series) -> pd.Series:
+        """Integers wrap around when multiplied, so they become floats, except as categories."""
+        kind, complete = column.dtype.kind, not column.hasnans
+        if kind in "iu" and complete and (self.is_category or not _MULTIPLIES.search(self.code)):
+            return column.astype(np.int64)
+        if kind in "iuf":
+            return column.astype(float)
+        if kind == "b":
+            return column.astype(bool if complete else object)
+        return column if isinstance(column.dtype, pd.CategoricalDtype) else column.astype(object)
+
+    def evaluate(self, frame: pd.DataFrame) -> Any:
+        scope = patsy.EvalEnvironment([self.namespace, vars(patsy.builtins)])
+        with explained(self.code):
+            return scope.eval(self.code, inner_namespace=self.prepared(frame))
+
+
+def numbers_if_meant(column: pd.Series, name: str) -> pd.Series:
+    """A text column as numbers, if that is what it holds. A few text cells are an error."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    tally = column.value_counts()
+    if all(isinstance(cell, bool | np.bool_) for cell in tally.index):
+        return column
+    cells = tally.index.astype(str)
+    text = pd.to_numeric(cells, errors="coerce").isna()
+    if not text.any():
+        return pd.to_numeric(column)
+    like_numbers = pd.to_numeric(cells.str.replace(f"{BOUND}|[,$%€£ ]", "", regex=True), "coerce")
+    if like_numbers.notna().mean() > 0.5 or tally[like_numbers.notna()].sum() > tally.sum() / 2:
+        where = column.index[column.isin(tally.index[text])]
+        shown = [f"{column.loc[[row]].iloc[0]!r} (index {row})" for row in where[:4]]
+        raise DataError(
+            f"Column {name} looks numeric but holds text in {count(len(where))}: {listing(shown)}. "
+            f"Correct those cells, or write C({name}) if it is a category."
+        )
+    return column

@@ -1,0 +1,124 @@
+"""Per-row inputs, lined up on one index."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from truncstats.data.table import as_numbers, count, listing
+from truncstats.errors import DataError, OptionError
+from truncstats.numerics.arrays import Array
+from truncstats.regression.rows import constant
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    frame: pd.DataFrame
+    """The user's frame; one with no columns if only arrays were given."""
+    labelled: bool
+    """Whether the index is the user's own, so that a Series can be aligned to it."""
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def aligned(self, value: Any, option: str) -> Any:
+        """A pandas object in the order of the rows; anything else as it is, if it is as long."""
+        index = self.frame.index
+        if isinstance(value, pd.Series | pd.DataFrame) and self.labelled:
+            if value.index.equals(index):
+                return value
+            if not value.index.is_unique:
+                raise DataError(f"The index of {option} has repeats, and differs from the data's.")
+            if absent := int((~index.isin(value.index)).sum()):
+                raise DataError(
+                    f"The index of {option} lacks {count(absent)} of the data. A Series is matched "
+                    "by its index; to match by position, pass .to_numpy()."
+                )
+            return value.loc[index]
+        if np.ndim(value) == 0 or len(value) != len(index):
+            size = "one value" if np.ndim(value) == 0 else count(len(value), "value")
+            raise DataError(f"{option} has {size}, but the data has {count(len(index))}.")
+        return value
+
+    def column(self, value: Any, option: str) -> pd.Series:
+        """One value for each row, from a column's name, a Series or an array."""
+        if isinstance(value, str):
+            if value not in self.frame.columns:
+                known = f" There are {listing(list(self.frame), 12)}." * bool(self.frame.shape[1])
+                raise DataError(f"{option} names a column {value!r} that is not there.{known}")
+            value = self.frame[value]
+        value = self.aligned(value, option)
+        if np.ndim(value) == 2 and np.shape(value)[1] == 1:
+            value = pd.DataFrame(value).iloc[:, 0]
+        if np.ndim(value) != 1:
+            raise OptionError(f"{option} must be one column, not of shape {np.shape(value)}.")
+        return pd.Series(value, copy=False)
+
+    def numbers(self, value: Any, option: str, default: float) -> Array:
+        """Like `column`, as floats. A number stands for every row, and None for the default."""
+        if isinstance(value, WasArray):
+            if value.name not in self.frame.columns:
+                raise OptionError(
+                    f"The model has its own {option} for each row. Pass {option}= too."
+                )
+            value = self.frame[value.name]
+        if value is None or isinstance(value, Real | np.bool_):
+            return constant(default if value is None else float(value), len(self))
+        return as_numbers(self.column(value, option), label(value, option))
+
+    def flags(self, value: Any, option: str) -> Array:
+        """0, 1 or NaN for each row."""
+        flags = self.numbers(value, option, 0.0)
+        if (
+            value is not None
+            and (odd := flags[(flags != 0) & (flags != 1) & (flags == flags)]).size
+        ):
+            raise DataError(
+                f"{label(value, option)} must be 0 or 1, or True or False, but it is {odd[0]:g} "
+                f"or the like in {count(len(odd))}."
+            )
+        return flags
+
+
+@dataclass(frozen=True)
+class WasArray:
+    """Stands for an input that came with one value for each row."""
+
+    name: Any
+
+    def __str__(self) -> str:
+        return "each row's own limit" if self.name is None else str(self.name)
+
+
+def without_rows(value: Any) -> Any:
+    return WasArray(getattr(value, "name", None)) if np.ndim(value) else value
+
+
+def label(value: Any, option: str) -> str:
+    """What to call an input in a message."""
+    name = value if isinstance(value, str) else getattr(value, "name", None)
+    return option if name is None else str(name)
+
+
+def inputs_for(frame: Any, *arrays: Any) -> Inputs:
+    """The frame if there is one; or else the index of the first pandas object among the arrays."""
+    if frame is not None:
+        if not isinstance(frame, pd.DataFrame):
+            if not isinstance(frame, dict | np.recarray):
+                raise DataError(f"data must be a pandas DataFrame, not {type(frame).__name__}.")
+            frame = pd.DataFrame(frame)
+        if not frame.columns.is_unique:
+            repeated = frame.columns[frame.columns.duplicated()].unique()
+            raise DataError(f"Several columns are named {listing(list(repeated))}. Rename them.")
+        return Inputs(frame, True)
+    for array in arrays:
+        if isinstance(array, pd.Series | pd.DataFrame):
+            inputs = Inputs(pd.DataFrame(index=array.index), True)
+            frames = [a for a in arrays[::-1] if isinstance(a, pd.DataFrame)]
+            return Inputs(inputs.aligned(frames[0], "exog"), True) if frames else inputs
+    first = next((array for array in arrays if array is not None), None)
+    if first is None or np.ndim(first) == 0:
+        raise OptionError("Expected arrays for endog and exog. For a formula, use from_formula.")
+    return Inputs(pd.DataFrame(index=pd.RangeIndex(len(first))), False)

@@ -1,0 +1,123 @@
+"""A fitted truncated, Tobit or interval regression."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, ndtri_exp
+
+from truncstats.data.checks import whole_number
+from truncstats.numerics.arrays import Seed
+from truncstats.regression.limited_fit import fit_limited
+from truncstats.regression.limits import NO_LIMIT
+from truncstats.regression.outcome import Outcome
+from truncstats.regression.prediction import Cases
+from truncstats.regression.results import RegressionResults
+from truncstats.regression.rows import LimitedRows, intercept
+from truncstats.regression.sums import Changed
+
+
+class LimitResults(RegressionResults):
+    """A fitted truncated, Tobit or interval regression."""
+
+    def _outcome(self, cases: Cases) -> Outcome:
+        indices = self._predictor("linear", 0.5).indices(cases)
+        return self.model._outcome(self._fit, indices, cases.extras)
+
+    def _own_cases(self) -> Cases:
+        """The rows used, with their truncation limits and no censoring."""
+        open_ends = {
+            role: NO_LIMIT[role] for role in ("left", "right") if role in self.model._keywords
+        }
+        return self.model._cases(self._fit, None, open_ends, "observed")
+
+    @cached_property
+    def llnull(self) -> float:
+        """The log-likelihood with no regressors but a constant, and the same model of the scale."""
+        names = [["Intercept"], *self.model._names[1:]]
+        return fit_limited(Changed(self._fit.source, _no_slopes), self.nobs, names, 200).climb.llf
+
+    @property
+    def llr(self) -> float:
+        """The likelihood-ratio statistic for all the slopes being zero."""
+        return 2 * (self.llf - self.llnull)
+
+    @property
+    def llr_pvalue(self) -> float:
+        return float(chdtrc(self.df_model, max(self.llr, 0)))
+
+    @property
+    def prsquared(self) -> float:
+        """McFadden's pseudo R-squared. With a continuous outcome it need not lie in [0, 1]."""
+        return 1 - self.llf / self.llnull
+
+    @property
+    def resid(self) -> Any:
+        """The recorded outcome less the linear predictor. See also `quantile_residuals`."""
+        return self.model.endog - self.fittedvalues
+
+    def quantile_residuals(self, rng: Seed = 0) -> Any:
+        """Residuals that are standard normal if the model is right, whatever the limits.
+
+        Parameters
+        ----------
+        rng : int or numpy.random.Generator, default 0
+            A censored row's residual is drawn from the range that its bounds allow.
+
+        Returns
+        -------
+        pandas.Series or numpy.ndarray
+        """
+        cases, rows = self._own_cases(), self.model._rows
+        outcome, part = self._outcome(cases), np.random.default_rng(rng).random(len(rows))
+        inside = outcome.log_share(rows.lower, rows.upper)
+        with np.errstate(invalid="ignore"):
+            under = np.logaddexp(outcome.log_share(-np.inf, rows.lower), np.log(part) + inside)
+            over = np.logaddexp(outcome.log_share(rows.upper, np.inf), np.log1p(-part) + inside)
+        # A row on a truncation limit has nothing beyond it; it counts as half a row's share in.
+        smaller = np.minimum(under, over)
+        smaller = np.where(np.isinf(smaller), np.log(0.5 / len(rows)), smaller)
+        return self._labelled(np.where(under < over, 1, -1) * ndtri_exp(smaller), cases)
+
+    def simulate(
+        self, exog: Any = None, *, n_draws: int | None = None, rng: Seed = 0, **given: Any
+    ) -> Any:
+        """Draw outcomes as they would be recorded: within the truncation limits, and censored.
+
+        Parameters
+        ----------
+        exog, **given
+            As in `predict`.
+        n_draws : int, optional
+            Give this many columns of draws, and not a single one.
+        rng : int or numpy.random.Generator, default 0
+
+        Returns
+        -------
+        pandas.Series, pandas.DataFrame or numpy.ndarray
+        """
+        cases, generator = (
+            self.model._cases(self._fit, exog, given, "observed"),
+            np.random.default_rng(rng),
+        )
+        outcome, size = (
+            self._outcome(cases),
+            1 if n_draws is None else whole_number(n_draws, "n_draws"),
+        )
+        draws = np.transpose(
+            [outcome.quantile(generator.random(len(outcome.location))) for _ in range(size)]
+        )
+        if n_draws is None:
+            return self._labelled(draws[:, 0], cases)
+        return draws if cases.index is None else pd.DataFrame(draws, index=cases.index)
+
+    def _notes(self) -> Iterator[str]:
+        yield from self.model._recipe.describe()
+        yield from super()._notes()
+
+
+def _no_slopes(rows: LimitedRows) -> LimitedRows:
+    return replace(rows, designs=(intercept(len(rows)), *rows.designs[1:]))

@@ -1,0 +1,217 @@
+"""Marginal effects. Each is the contrast of two average predictions, over the step between them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from truncstats.data.checks import share
+from truncstats.numerics.arrays import Array
+from truncstats.regression.design import Design, FormulaDesign, Levels
+from truncstats.regression.prediction import Cases, Predictor
+from truncstats.regression.rows import is_constant
+from truncstats.report.summary import Summary, coefficient_table
+
+_STEP = 1e-4
+
+
+class Contrast(NamedTuple):
+    name: str
+    before: Sequence[Array]
+    after: Sequence[Array]
+    step: Array | float
+    discrete: bool
+
+
+@dataclass(frozen=True, eq=False)
+class MarginalEffects:
+    """Marginal effects with delta-method standard errors.
+
+    Attributes
+    ----------
+    margeff : pandas.Series
+    margeff_cov : pandas.DataFrame
+    discrete : tuple of str
+        The effects that are a change from 0 to 1, or from the base level.
+    title : str
+    """
+
+    margeff: pd.Series
+    margeff_cov: pd.DataFrame
+    discrete: tuple[str, ...]
+    title: str
+
+    @property
+    def margeff_se(self) -> pd.Series:
+        return pd.Series(np.sqrt(np.diag(self.margeff_cov)), index=self.margeff.index)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        return self.margeff / self.margeff_se
+
+    @property
+    def pvalues(self) -> pd.Series:
+        return 2 * ndtr(-self.tvalues.abs())
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Normal intervals, with the lower and upper ends in columns 0 and 1."""
+        reach = -ndtri(share(alpha, "alpha") / 2) * self.margeff_se
+        return pd.DataFrame({0: self.margeff - reach, 1: self.margeff + reach})
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The effects, their errors, tests and intervals."""
+        table = coefficient_table(self.margeff, self.margeff_se, self.conf_int(alpha), alpha)
+        names = ["dy/dx", "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Conf. Int. Hi."]
+        return table.set_axis(names, axis=1)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """A table that prints as text, and has ``as_latex``, ``as_html`` and ``as_csv``."""
+        table = coefficient_table(self.margeff, self.margeff_se, self.conf_int(alpha), alpha)
+        notes = [f"Discrete changes: {', '.join(self.discrete)}"] * bool(self.discrete)
+        return Summary(self.title, {}, table.rename(columns={"coef": "dy/dx"}), notes)
+
+
+def marginal_effects(
+    predictor: Predictor,
+    cov: Array,
+    cases: Cases,
+    weights: Array,
+    contrasts: Iterator[Contrast],
+    title: str,
+) -> MarginalEffects:
+    """`weights` sum to one over the cases."""
+    effects, gradients, discrete = {}, [], []
+    for name, before, after, step, is_discrete in contrasts:
+        low, high = (replace(cases, designs=designs) for designs in (before, after))
+        effects[name] = weights / step @ (predictor.values(high) - predictor.values(low))
+        gradients.append(weights / step @ (predictor.gradients(high) - predictor.gradients(low)))
+        discrete += [name] * is_discrete
+    jacobian, names = np.reshape(gradients, (-1, len(cov))), list(effects)
+    matrix = pd.DataFrame(jacobian @ cov @ jacobian.T, index=names, columns=names)
+    return MarginalEffects(pd.Series(effects, dtype=float), matrix, tuple(discrete), title)
+
+
+def _is_dummy(values: Array) -> bool:
+    return bool(np.isin(values, (0, 1)).all() and np.ptp(values))
+
+
+def by_column(
+    names: Sequence[Sequence[str]],
+    matrices: Sequence[Array],
+    mean_weights: Array | None,
+    dummy: bool,
+) -> Iterator[Contrast]:
+    """Each design column as its own variable. Columns of the same name move together."""
+    base = matrices if mean_weights is None else [(mean_weights @ m)[None] for m in matrices]
+    places: dict[str, list[tuple[int, int]]] = {}
+    for i, labels in enumerate(names):
+        for j, name in enumerate(labels):
+            places.setdefault(name, []).append((i, j))
+    for name, spots in places.items():
+        (i, j), pair = spots[0], []
+        if is_constant(matrices[i]) or not np.ptp(column := matrices[i][:, j]):
+            continue
+        discrete, step = dummy and _is_dummy(column), _STEP * column.std()
+        for sign in (-1, 1):
+            pair.append([matrix.copy() for matrix in base])
+            for i, j in spots:
+                pair[-1][i][:, j] = sign > 0 if discrete else base[i][:, j] + sign * step
+        yield Contrast(name, pair[0], pair[1], 1.0 if discrete else 2 * step, discrete)
+
+
+class ByVariable:
+    """Each of the formulas' variables in turn, with every term that it enters."""
+
+    def __init__(
+        self,
+        designs: Sequence[Design],
+        matrices: Sequence[Array],
+        frame: pd.DataFrame,
+        mean_weights: Array | None,
+        dummy: bool,
+    ) -> None:
+        self.designs, self.weights, self.dummy = designs, mean_weights, dummy
+        formulas = [design for design in designs if isinstance(design, FormulaDesign)]
+        self.formulas = formulas
+        self.infos = {f.code: i for d in formulas for f, i in d.info.factor_infos.items()}
+        self.expressions = {code: e for d in formulas for code, e in d.expressions.items()}
+        for design in formulas:
+            frame = design.with_numbers(frame)
+        self.raw, self.values = frame, self._evaluate(frame)
+        numeric = [
+            e for code, e in self.expressions.items() if self.infos[code].type == "numerical"
+        ]
+        self.variables = [
+            name
+            for name in dict.fromkeys(name for e in numeric for name in e.columns)
+            if frame[name].dtype.kind in "biuf"
+        ]
+        self.frame = frame = frame.astype(dict.fromkeys(self.variables, float))
+        self.matrices = matrices
+        if mean_weights is not None:
+            # A dummy stays as it is, so that each of its terms is held at that term's mean.
+            smooth = [name for name in self.variables if not _is_dummy(frame[name].to_numpy())]
+            self.frame = frame.assign(**{c: mean_weights @ frame[c].to_numpy() for c in smooth})
+            self.values |= self._numeric(self.frame)
+
+    def _evaluate(self, frame: pd.DataFrame, **options: Any) -> dict[str, Any]:
+        return {k: v for d in self.formulas for k, v in d.values(frame, **options).items()}
+
+    def _numeric(self, frame: pd.DataFrame) -> dict[str, Any]:
+        return self._evaluate(frame, only="numerical")
+
+    def _build(self, changes: Mapping[str, Any]) -> list[Array]:
+        values, w, n = self.values | dict(changes), self.weights, len(self.frame)
+        if w is not None:
+            for code, value in values.items():
+                if isinstance(value, Levels):
+                    size = len(self.infos[code].categories)
+                    values[code] = value._replace(shares=np.bincount(value.codes, w, size))
+                else:
+                    values[code] = (w @ value)[None]
+        return [
+            design.assemble(values, n if w is None else 1)
+            if isinstance(design, FormulaDesign)
+            else (matrix if w is None else (w @ matrix)[None])
+            for design, matrix in zip(self.designs, self.matrices, strict=True)
+        ]
+
+    def __iter__(self) -> Iterator[Contrast]:
+        waiting = list(self.variables)
+        for code, expression in self.expressions.items():
+            if self.infos[code].type == "categorical":
+                yield from self._levels(code)
+            for name in expression.columns:
+                if name in waiting:
+                    waiting.remove(name)
+                    yield self._variable(name)
+
+    def _variable(self, name: str) -> Contrast:
+        original, values = self.raw[name].to_numpy(dtype=float), self.frame[name].to_numpy()
+        discrete = self.dummy and _is_dummy(original)
+        # A step in proportion to a small positive value keeps its logarithm defined.
+        size = np.nanstd(original) or 1.0
+        step = _STEP * (np.minimum(size, values) if np.all(original > 0) else size + 0 * values)
+        if self.weights is not None:
+            step = step.min(keepdims=True)
+        ends = (0 * values, 0 * values + 1) if discrete else (values - step, values + step)
+        before, after = (self._build(self._numeric(self.frame.assign(**{name: v}))) for v in ends)
+        return Contrast(name, before, after, 1.0 if discrete else 2 * step, discrete)
+
+    def _levels(self, code: str) -> Iterator[Contrast]:
+        levels, base = self.infos[code].categories, 0
+        for design in self.formulas:
+            for subterms in design.info.term_codings.values():
+                for factor, coding in (p for s in subterms for p in s.contrast_matrices.items()):
+                    if factor.code == code and not (used := coding.matrix.any(axis=1)).all():
+                        base = int(used.argmin())
+
+        def at(level: int) -> list[Array]:
+            return self._build({code: Levels(np.full(len(self.frame), level))})
+
+        for k, level in enumerate(levels):
+            if k != base:
+                yield Contrast(f"{code}[T.{level}]", at(base), at(k), 1.0, True)

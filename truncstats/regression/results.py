@@ -1,0 +1,280 @@
+"""What every fitted regression can do."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+from statsmodels.base.model import LikelihoodModelResults
+
+from truncstats.data.checks import one_of, share
+from truncstats.data.table import listing
+from truncstats.errors import OptionError, TruncstatsWarning
+from truncstats.numerics.arrays import Array
+from truncstats.regression import margeff, summary
+from truncstats.regression.covariance import Covariance
+from truncstats.regression.design import FormulaDesign
+from truncstats.regression.prediction import Cases, Prediction, Predictor
+from truncstats.regression.rows import select
+from truncstats.regression.solver import Fit
+
+
+class RegressionResults(LikelihoodModelResults):
+    """A fitted regression, with all that statsmodels' likelihood results offer.
+
+    Attributes
+    ----------
+    params, bse, tvalues, pvalues : pandas.Series or numpy.ndarray
+        A coefficient with no finite estimate is infinite or NaN, and its error is NaN.
+    sigma : float
+        The scale of the errors, if it is the same for every row.
+    llf, aic, bic : float
+    nobs : int
+        The rows used.
+    n_dropped : int
+    converged : bool
+    warnings : tuple of TruncstatsWarning
+        What is doubtful about the fit. The summary repeats each.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        fit: Fit,
+        cov: Covariance,
+        cov_type: str,
+        warnings: Sequence[TruncstatsWarning],
+    ) -> None:
+        self._fit, self._cov_label, self.warnings = fit, cov.label, tuple(warnings)
+        self._finite_params, slopes = model._reported(fit.theta)
+        self._finite_cov = (cov.matrix + cov.matrix.T) / 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            self._theta_cov = self._finite_cov / np.outer(slopes, slopes)
+        params, matrix = self._finite_params.copy(), self._finite_cov.copy()
+        for j in np.flatnonzero(fit.null.any(axis=1)):
+            params[j] = fit.null[j, 0] * np.inf if fit.null.shape[1] == 1 else np.nan
+            matrix[j] = matrix[:, j] = np.nan
+        super().__init__(model, params, matrix)
+        self.cov_type, self.cov_kwds = cov_type, {"description": f"Covariance: {cov.label}."}
+        self.nobs, self.converged = fit.nobs, fit.climb.converged
+        self.n_dropped = sum(model._tally.dropped.values()) + model.nobs - fit.nobs
+        self.mle_retvals = {"converged": self.converged, "iterations": fit.climb.iterations}
+        self._size, self._sample_size = len(fit.climb.u), model._sample_size(fit)
+        self.df_model = fit.basis.matrices[0].shape[1] - model.k_constant
+        self.df_resid = self.nobs - self._size
+
+    @property
+    def llf(self) -> float:
+        return self._fit.climb.llf
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.llf + 2 * self._size
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.llf + float(np.log(self._sample_size)) * self._size
+
+    @property
+    def sigma(self) -> float:
+        if "sigma" not in (names := self.model.data.param_names):
+            raise AttributeError('The scale varies from row to row: use predict(which="scale").')
+        return float(self.params[names.index("sigma")])
+
+    @property
+    def fittedvalues(self) -> Array:
+        """The linear predictor of each row used."""
+        return np.asarray(self.predict())
+
+    def _predictor(self, which: str, q: float) -> Predictor:
+        quantity = self.model._quantity(self._fit, which, share(q, "q"))
+        return Predictor(quantity, self._fit.theta, self._fit.null, self.model._scale_index)
+
+    @staticmethod
+    def _labelled(values: Array, cases: Cases) -> Any:
+        return values if cases.index is None else pd.Series(values, index=cases.index)
+
+    def predict(
+        self, exog: Any = None, which: str = "linear", *, q: float = 0.5, **given: Any
+    ) -> Any:
+        """Predict for the rows used, or for new ones.
+
+        Parameters
+        ----------
+        exog : pandas.DataFrame or array_like, optional
+            New rows; a frame is matched by column name. Limits and offsets that the model took
+            from columns are read from it too. A row with a blank gives NaN.
+        which : {"linear", "prob", "conditional", "observed", "quantile", "scale"}
+            "linear" is the latent mean, offset included. "prob" is the chance of not being
+            censored; in a truncated or selection model, of being kept. "conditional" is the mean
+            given that. "observed" is the mean of the outcome as recorded, and "quantile" a
+            quantile of it.
+        q : float, default 0.5
+            Which quantile.
+        **given
+            Per-row options for these rows, named as in the model: ``left=0``, ``offset="area"``.
+
+        Returns
+        -------
+        pandas.Series or numpy.ndarray
+        """
+        predictor, cases = (
+            self._predictor(which, q),
+            self.model._cases(self._fit, exog, given, which),
+        )
+        return self._labelled(predictor.values(cases), cases)
+
+    def get_prediction(
+        self, exog: Any = None, which: str = "linear", *, q: float = 0.5, **given: Any
+    ) -> Prediction:
+        """Like `predict`, with standard errors and intervals.
+
+        Returns
+        -------
+        Prediction
+        """
+        predictor, cases = (
+            self._predictor(which, q),
+            self.model._cases(self._fit, exog, given, which),
+        )
+        gradients = predictor.gradients(cases)
+        se = np.sqrt(np.abs(np.sum(gradients @ self._theta_cov * gradients, axis=1)))
+        values = predictor.values(cases)
+        return Prediction(self._labelled(values, cases), self._labelled(se, cases), which)
+
+    def get_margeff(
+        self,
+        which: str = "observed",
+        at: str = "overall",
+        *,
+        by: str = "variable",
+        dummy: bool | None = None,
+        q: float = 0.5,
+        **given: Any,
+    ) -> margeff.MarginalEffects:
+        """Marginal effects on a prediction.
+
+        Parameters
+        ----------
+        which : str, default "observed"
+            As in `predict`.
+        at : {"overall", "mean"}, default "overall"
+            Average the rows' effects, or take the effect at the variables' means.
+        by : {"variable", "column"}, default "variable"
+            With "variable", ``age`` and ``I(age**2)`` move together, as in Stata's ``margins``.
+            With "column", each design column is its own variable, as in R's ``margEff``.
+        dummy : bool, optional
+            Whether a 0/1 variable gives a change from 0 to 1 and not a derivative. By default it
+            does by variable, and does not by column.
+        q, **given
+            As in `predict`. Limits are held fixed.
+
+        Returns
+        -------
+        MarginalEffects
+        """
+        model, at_mean = self.model, one_of(at, "at", ("overall", "mean")) == "mean"
+        by_variable = one_of(by, "by", ("variable", "column")) == "variable"
+        dummy, designs = by_variable if dummy is None else dummy, model._recipe.designs
+        weights, predictor = model._in_memory("get_margeff").weights, self._predictor(which, q)
+        cases = model._cases(self._fit, None, given, which)
+        known = np.isfinite(sum(predictor.indices(cases)))
+        matrices, weights = [select(d, known) for d in cases.designs], weights[known]
+        extras, weights = {k: v[known] for k, v in cases.extras.items()}, weights / weights.sum()
+        means = weights if at_mean else None
+        contrasts: Iterator[margeff.Contrast]
+        if by_variable and isinstance(designs[0], FormulaDesign):
+            frame = model._inputs.frame.iloc[np.flatnonzero(model._used)[known]]
+            contrasts = iter(margeff.ByVariable(designs, matrices, frame, means, dummy))
+        else:
+            contrasts = margeff.by_column([d.names for d in designs], matrices, means, dummy)
+        if at_mean:
+            extras = {
+                k: np.array([weights @ v if v.min() < v.max() else v[0]]) for k, v in extras.items()
+            }
+            weights = np.ones(1)
+        title = (
+            f"{'Marginal effects at the means' if at_mean else 'Average marginal effects'}: {which}"
+        )
+        cases = Cases(matrices, extras)
+        return margeff.marginal_effects(
+            predictor, self._theta_cov, cases, weights, contrasts, title
+        )
+
+    def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
+        """The likelihood-ratio test of a model nested in this one, on the same rows.
+
+        Returns
+        -------
+        statistic, pvalue, df
+        """
+        for fit in (self, restricted):
+            if fit.model._recipe.options.get("sampling_weights") is not None or np.isnan(fit.llf):
+                raise OptionError("This fit has no true likelihood to compare. Use wald_test.")
+            if not fit.converged:
+                raise OptionError("Both fits must have converged.")
+        if (self.nobs, self._sample_size) != (restricted.nobs, restricted._sample_size):
+            raise OptionError(
+                f"The fits use different rows ({self.nobs:,} and {restricted.nobs:,}). Drop the "
+                "rows with missing values first, and fit both to what is left."
+            )
+        statistic, df = 2 * (self.llf - restricted.llf), self._size - restricted._size
+        if df <= 0 or statistic < -1e-6:
+            raise OptionError("The argument must be the smaller model, nested in this one.")
+        return statistic, float(chdtrc(df, max(statistic, 0))), df
+
+    def _on_finite_part(self, test: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A test that an infinite coefficient elsewhere in the model does not spoil."""
+        if not (null := self._fit.null).size:
+            return test(self, *args, **kwargs)
+        outcomes = []
+        for move in (np.zeros(null.shape[1]), np.sqrt(np.arange(2, null.shape[1] + 2)) * 1e3):
+            stand_in = copy.copy(self)
+            stand_in.params, stand_in._cache = self._finite_params.copy(), {}
+            stand_in.params[: len(null)] += null / np.abs(null).max(axis=0) @ move
+            stand_in.normalized_cov_params = self._finite_cov
+            outcomes.append(test(stand_in, *args, **kwargs))
+        if not np.allclose(outcomes[0].statistic, outcomes[1].statistic, rtol=1e-6):
+            names = np.array(self.model.exog_names)[null.any(axis=1)].tolist()
+            raise OptionError(f"The hypothesis involves {listing(names)}: no finite estimate.")
+        return outcomes[0]
+
+    def t_test(self, *args: Any, **kwargs: Any) -> Any:
+        """Test linear hypotheses one at a time, as in statsmodels."""
+        return self._on_finite_part(LikelihoodModelResults.t_test, *args, **kwargs)
+
+    def wald_test(self, *args: Any, **kwargs: Any) -> Any:
+        """Test linear hypotheses jointly, as in statsmodels."""
+        return self._on_finite_part(
+            LikelihoodModelResults.wald_test, *args, **{"scalar": True} | kwargs
+        )
+
+    def summary(
+        self, alpha: float = 0.05, *, title: str | None = None
+    ) -> summary.RegressionSummary:
+        """The coefficients, the counts of rows, the limits, and any warnings.
+
+        Returns
+        -------
+        statsmodels.iolib.summary.Summary
+            It prints as text, and has ``as_latex``, ``as_html`` and ``as_csv``.
+        """
+        return summary.RegressionSummary(summary.report(self, share(alpha, "alpha"), title))
+
+    def summary2(
+        self, alpha: float = 0.05, *, title: str | None = None, float_format: str = "%.4f"
+    ) -> Any:
+        """The same report as a ``statsmodels.iolib.summary2.Summary``."""
+        return summary.second_style(self, share(alpha, "alpha"), title, float_format)
+
+    def _notes(self) -> Iterator[str]:
+        yield from self._fit.notes
+
+    def remove_data(self) -> None:
+        """Forget every row, here and in the model. Summaries and new predictions still work."""
+        super().remove_data()
+        self.model._forget_data()
+        self._fit = replace(self._fit, source=None)  # type: ignore[arg-type]
