@@ -73,7 +73,8 @@ def rounding(args: argparse.Namespace) -> None:
         law, a_set = scenario.make(rng)
         latent = law.sample(40_000, rng)
         steps = step * np.sqrt(np.diag(law.cov))
-        origin = steps * rng.random(law.dim)
+        # Positive values are recorded at the middle of their cell, so that they stay positive.
+        origin = steps * (0.5 if "exponential" in scenario.name else rng.random(law.dim))
         rounded = origin + steps * np.round((latent - origin) / steps)
         rows = rounded[a_set.contains(latent if rule_first else rounded)][:5000]
         try:

@@ -122,3 +122,11 @@ def test_values_a_rounding_error_from_the_limit_are_censored():
 def test_contradictions_are_refused(options, error, words):
     with pytest.raises(error, match=words):
         ts.estimate(np.random.default_rng(0).normal(size=100), **options)
+
+
+def test_a_censored_row_whose_box_barely_meets_the_set():
+    law = ts.families.Gaussian().distribution([0, 0], [[1, 0.3], [0.3, 1]])
+    a_set = ts.sets.Halfspace([1, 1], -0.5)
+    rows = np.vstack([law.truncate(a_set).sample(600), [-0.5001, 0.0003]])
+    fit = ts.estimate(rows, survival=a_set, censor_left=[-0.5, None])
+    assert ((fit.params - law.params) / fit.bse).abs().max() < 3

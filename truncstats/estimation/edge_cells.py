@@ -16,22 +16,23 @@ _SHORT = 2.33
 _OUTERMOST = 0.4
 
 
-def fit_full_cells(
-    fit: Callable[[Sequence[SurvivalSet]], Solution],
+def full_cells(
+    fit: Callable[[Sequence[SurvivalSet], np.random.Generator], Solution],
     parts: Sequence[SurvivalSet],
     reach: Array,
-    rng: np.random.Generator,
-) -> tuple[Solution, Array]:
-    """Fit, leaving out the edge cells of each part whose edge is clearly short of rows.
+) -> tuple[tuple[SurvivalSet, ...], Array]:
+    """The parts, each without its edge cells if they are clearly short of rows.
 
     Also returns a covariance for the doubt about the edges that stay in.
     """
+    # A fixed seed: a close call moves the estimate, so it must depend on the data alone.
+    rng = np.random.default_rng(0)
     parts, doubtful = list(parts), list(range(len(parts)))
     while True:
-        solution = fit(parts)
+        solution = fit(parts, rng)
         doubt = np.zeros_like(solution.integration_cov)
         if not doubtful:
-            return solution, doubt
+            return tuple(parts), doubt
         interiors = [Interior(parts[k], reach) for k in doubtful]
 
         # A ramp across an oblique edge can hide in the fit, except in its outermost part.
@@ -55,4 +56,4 @@ def fit_full_cells(
                 partial = np.sqrt(2 * np.pi) / size * (ndtr(z) - ndtr(z - size))
                 chance = partial / (partial + np.exp(-z * z / 2) + 1e-300)
                 doubt += chance * (1 + z * z) * np.outer(leverage, leverage) / size**2
-        return solution, doubt
+        return tuple(parts), doubt

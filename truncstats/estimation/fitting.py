@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from truncstats.data.checks import require_rows
 from truncstats.data.table import count
 from truncstats.errors import DataError, NoMaximumError
-from truncstats.estimation.edge_cells import fit_full_cells
+from truncstats.estimation.edge_cells import full_cells
 from truncstats.estimation.goodness import MISFIT_LEVEL, goodness_of_fit
 from truncstats.estimation.integration import Integrator
 from truncstats.estimation.problem import Problem
@@ -110,7 +110,7 @@ def _fit_inside(
     groups = group_censored(*(b[censored] for b in problem.bounds)) if problem.bounds else ()
     solve = solve_by_newton if problem.solver == "newton" else solve_by_psgd
 
-    def fit_parts(parts: Sequence[SurvivalSet]) -> Solution:
+    def fit_parts(parts: Sequence[SurvivalSet], rng: np.random.Generator) -> Solution:
         a_set = intersect(parts)
         used = a_set._contains(x) & ~censored
         n_missing = None if isinstance(a_set, Everything) else problem.n_missing
@@ -121,8 +121,9 @@ def _fit_inside(
         require_rows(sample.n_rows, chart.size + 2, "the fit inside the set")
         return solve(Integrator(chart, sample, a_set), rng, problem.maxiter, problem.progress)
 
+    parts, doubt = rule.safe_parts, np.zeros((chart.size,) * 2)
     if grid and not isinstance(rule.survival_set, Everything):
         # A learned edge is only known to within a cell.
         reach = grid.steps * (0.499 if rule.n_coefficients == 0 else 1.0)
-        return Fitted(chart, rule, obeys, *fit_full_cells(fit_parts, rule.safe_parts, reach, rng))
-    return Fitted(chart, rule, obeys, fit_parts(rule.safe_parts), np.zeros((chart.size,) * 2))
+        parts, doubt = full_cells(fit_parts, parts, reach)
+    return Fitted(chart, rule, obeys, fit_parts(parts, rng), doubt)

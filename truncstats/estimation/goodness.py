@@ -14,6 +14,7 @@ from truncstats.numerics.polynomials import count_terms, monomials, terms_up_to
 
 MISFIT_LEVEL = 0.01
 _MAX_FEATURES = 130
+_LEAST_SEEN = 0.25
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Residual(NamedTuple):
 
     excess: Array
     variance: Array
-    raw_variance: Array
+    yardstick: Array
+    """What `variance` must be compared with, to tell which features still hold information."""
     leverage: Array
     """How theta moves for each unit of a feature's own coefficient."""
     replicates: Array
@@ -60,10 +62,16 @@ def residual(solution: Solution, extra: Features, rng: np.random.Generator) -> R
     _, gradient, variance, _ = replicates.pooled.expand(theta, total, features)
     leverage = np.linalg.lstsq(variance[:k, :k], variance[:k, k:], rcond=None)[0]
     each = np.array([part.gradient(theta, total, features) for part in replicates.each])
+    complete = variance
+    if integrator.sample.censored:
+        weight, region = replicates.pooled.terms[0]
+        complete = weight * region.second(theta, features).variance
+        own = np.linalg.lstsq(complete[:k, :k], complete[:k], rcond=None)[0]
+        complete = complete - complete[:, :k] @ own + 1e-6 * np.diag(np.diag(complete))
     return Residual(
         gradient[:k] @ leverage - gradient[k:],
         variance[k:, k:] - variance[k:, :k] @ leverage,
-        variance[k:, k:],
+        complete[k:, k:],
         leverage,
         each[:, :k] @ leverage - each[:, k:],
     )
@@ -73,10 +81,17 @@ def goodness_of_fit(solution: Solution, rng: np.random.Generator) -> GoodnessOfF
     integrator = solution.integrator
     found = residual(solution, _polynomials(integrator.x, integrator.chart.degree), rng)
     # Features that the family already fits have no variance left, and drop out.
-    useful = np.diag(found.variance) > 1e-7 * np.abs(np.diag(found.raw_variance))
+    useful = np.diag(found.variance) > 1e-7 * np.abs(np.diag(found.yardstick))
     if not useful.any():
         return GoodnessOfFit(0.0, 1.0, 0)
-    root = inverse_root(found.variance[np.ix_(useful, useful)], 1e-7)
+    variance = found.variance[np.ix_(useful, useful)]
+    root = inverse_root(variance, 1e-7)
+    if integrator.sample.censored:
+        # The variance is a difference of two noisy terms, unreliable where censoring hides most.
+        root = inverse_root(found.yardstick[np.ix_(useful, useful)], 1e-5)
+        shares, directions = np.linalg.eigh(root.T @ variance @ root)
+        seen = shares > _LEAST_SEEN * shares.max()
+        root = root @ directions[:, seen] / np.sqrt(shares[seen])
     statistic, df = float(np.sum((found.excess[useful] @ root) ** 2)), root.shape[1]
     if len(each := found.replicates[:, useful] @ root) > 1:
         statistic /= 1 + each.var(axis=0, ddof=1).mean() / len(each)

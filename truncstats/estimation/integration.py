@@ -7,20 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from truncstats.errors import DataError, SamplingError
-from truncstats.estimation.likelihood import Boxes, Likelihood, Region, Term, WholeSpace
+from truncstats.estimation.completions import Completer
+from truncstats.estimation.likelihood import Likelihood, Region, Term, WholeSpace
 from truncstats.estimation.rounding import OnGrid
-from truncstats.estimation.sample import CensoredRows, Sample
+from truncstats.estimation.sample import Sample
 from truncstats.families.base import Chart, Distribution, Envelope
 from truncstats.families.law import nodes_from
 from truncstats.numerics.arrays import Array, effective_size
 from truncstats.numerics.quadrature import Nodes, line_nodes, panel_edges, pool, sobol
 from truncstats.sets.base import Everything, SurvivalSet
-from truncstats.sets.box import Box
 from truncstats.sets.line import intervals_of
 
 _PILOT = 2**11
-# The most nodes that all censored rows together may have, in one replicate.
-_CENSORED_BUDGET = 2**19
 
 Source = Callable[[int, np.random.Generator], Nodes]
 
@@ -86,7 +84,9 @@ class Integrator:
                 if sample.n_missing:
                     add(-sample.n_missing, lost)
                 inside = Region(self.chart, pool(kept), sample.grid)
-        terms += [(-1, *self._censored(group, law, size, count, rng)) for group in sample.censored]
+        if sample.censored:
+            completer = Completer(self.chart, law, self.set, rng)
+            terms += [(-1, *pair) for pair in completer.terms(sample.censored, size, count)]
         return Replicates(
             Likelihood([(weight, pooled) for weight, pooled, _ in terms]),
             [Likelihood([(weight, each[k]) for weight, _, each in terms]) for k in range(count)],
@@ -164,63 +164,3 @@ class Integrator:
         if self.sample.n_missing and not len(nodes[0].points):
             raise DataError("n_missing is positive, but the set leaves nothing out. Check the set.")
         return nodes
-
-    def _censored(
-        self,
-        group: CensoredRows,
-        law: Distribution,
-        size: int,
-        count: int,
-        rng: np.random.Generator,
-    ) -> tuple[Term, list[Term]]:
-        per_row = _CENSORED_BUDGET // sum(len(g.counts) for g in self.sample.censored)
-        smooth = self.untruncated or isinstance(self.set, Box) or self.dim == 1
-        if group.n_censored_columns == 1 and smooth and (per_row >= 5 or self.dim == 1):
-            pooled = self._completions(group, law, 0, rng)
-            each = [pooled] * count
-        else:
-            wanted = size // 64 * int(group.counts.mean())
-            n_nodes = 2 ** int(np.log2(np.clip(wanted, 2, np.clip(per_row, 2, 4096))))
-            each = [self._completions(group, law, n_nodes, rng) for _ in range(count)]
-            pooled = _side_by_side(each, -np.log(count))
-        if stranded := int(group.counts[np.isinf(pooled.log_weights).all(axis=1)].sum()):
-            raise DataError(
-                f"For {stranded:,} of the censored rows, no likely true value lies in the survival "
-                "set. Check the set and the limits, or drop those rows."
-            )
-        for part in each:
-            # A replicate that misses the set on some row borrows that row's best node.
-            rows = np.flatnonzero(np.isinf(part.log_weights).all(axis=1))
-            best = pooled.log_weights[rows].argmax(axis=1)
-            part.points[rows, 0], part.log_weights[rows, 0] = pooled.points[rows, best], 0.0
-        return Boxes(self.chart, pooled, group.counts), [
-            Boxes(self.chart, part, group.counts) for part in each
-        ]
-
-    def _completions(
-        self, group: CensoredRows, law: Distribution, n_nodes: int, rng: np.random.Generator
-    ) -> Nodes:
-        if self.dim == 1:
-            pieces = intervals_of(self.set, law._panel_edges())[:, :, None]
-        else:
-            pieces = np.array([self.set._limits(self.dim).bounding_box()])
-        censored, parts = group.lower < group.upper, []
-        for low, high in pieces:
-            lower = np.where(censored, np.maximum(group.lower, low), group.lower)
-            upper = np.where(censored, np.minimum(group.upper, high), group.upper)
-            # Where a row's box misses this piece, keep the whole box and give it no weight.
-            empty = np.any((lower >= upper) & censored, axis=1)
-            lower[empty], upper[empty] = group.lower[empty], group.upper[empty]
-            nodes = law._completions(lower, upper, n_nodes, rng)
-            flat, shape = nodes.points.reshape(-1, self.dim), nodes.log_weights.shape
-            allowed = self.set._contains(flat).reshape(shape) & ~empty[:, None]
-            log_weights = nodes.log_weights + self.chart.log_carrier(flat).reshape(shape)
-            parts.append(Nodes(nodes.points, np.where(allowed, log_weights, -np.inf)))
-        return _side_by_side(parts, 0.0)
-
-
-def _side_by_side(parts: list[Nodes], log_factor: float) -> Nodes:
-    return Nodes(
-        np.concatenate([part.points for part in parts], axis=1),
-        np.concatenate([part.log_weights for part in parts], axis=1) + log_factor,
-    )
