@@ -19,8 +19,11 @@ from truncstats.errors import (
 )
 
 if TYPE_CHECKING:
-    from truncstats import datasets, families, learning, sets
+    from truncstats import datasets, families, learning, sets, smoothness
+    from truncstats.decoding.decode import list_decode
+    from truncstats.detect import detect_truncation
     from truncstats.estimation.estimate import estimate
+    from truncstats.learning.positive_only import learn_set
     from truncstats.regression.limit_models import IntervalRegression, Tobit, TruncatedRegression
 
 __version__ = "0.1.0"
@@ -42,19 +45,26 @@ __all__ = [
     "TruncstatsError",
     "TruncstatsWarning",
     "datasets",
+    "detect_truncation",
     "estimate",
     "families",
+    "learn_set",
     "learning",
+    "list_decode",
     "sets",
+    "smoothness",
 ]
 
 # Loaded on first use, so that importing the package is instant.
-_MODULES = ("datasets", "families", "learning", "sets")
+_MODULES = ("datasets", "families", "learning", "sets", "smoothness")
 _HOMES = {
     "IntervalRegression": "regression.limit_models",
     "Tobit": "regression.limit_models",
     "TruncatedRegression": "regression.limit_models",
     "estimate": "estimation.estimate",
+    "list_decode": "decoding.decode",
+    "detect_truncation": "detect",
+    "learn_set": "learning.positive_only",
 }
 
 

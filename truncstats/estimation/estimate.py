@@ -19,6 +19,7 @@ def estimate(
     family: Any = "gaussian",
     survival: Any = "learn",
     learner: Learner | None = None,
+    reference: Any = None,
     tolerance: float = 0.0,
     resolution: Any = "auto",
     censor_left: Any = None,
@@ -41,6 +42,9 @@ def estimate(
         two-dimensional array, or None for no truncation.
     learner : Learner, optional
         How to learn the rule; by default `learning.Sharpened`.
+    reference : array_like, distribution, or a list of these, optional
+        Untruncated rows or laws to learn the rule against, as in `learn_set`: the output of
+        `list_decode`, for one. By default the reference is a first fit of the family.
     tolerance : float, default 0
         The share of rows, up to 0.2, that may break the rule. They are left out and counted.
     resolution : "auto", None, float, sequence or mapping, default "auto"
@@ -81,6 +85,7 @@ def estimate(
         family=family,
         survival=survival,
         learner=learner,
+        reference=reference,
         tolerance=tolerance,
         resolution=resolution,
         censor_left=censor_left,

@@ -19,6 +19,7 @@ from truncstats.estimation.set_learning import learn_survival_set
 from truncstats.estimation.solvers import Solution, solve_by_newton, solve_by_psgd
 from truncstats.families.base import Chart
 from truncstats.learning.base import Learned
+from truncstats.learning.positive_only import learn_from_references
 from truncstats.numerics.arrays import Array
 from truncstats.numerics.parallel import progress_bar
 from truncstats.sets.base import Everything, SurvivalSet, intersect
@@ -43,9 +44,11 @@ def fit(problem: Problem, rng: np.random.Generator) -> Fitted:
         rule, obeys = Learned(problem.survival, (problem.survival,), 0), _check_rows(problem)
     else:
         with progress_bar("Learning the set", problem.progress):
-            rule = learn_survival_set(
-                problem.survival, chart, x, problem.names, problem.grid, problem.tolerance, rng
-            )
+            learner, names, tolerance = problem.survival, problem.names, problem.tolerance
+            if references := problem.references:
+                rule = learn_from_references(learner, x, references, names, tolerance, rng)[0]
+            else:
+                rule = learn_survival_set(learner, chart, x, names, problem.grid, tolerance, rng)
         obeys = rule.survival_set._contains(x)
         if problem.n_missing and not rule.safe_parts:
             raise DataError(

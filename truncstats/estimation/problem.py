@@ -13,6 +13,7 @@ from truncstats.errors import DataError, DataWarning, OptionError, SizeError, wa
 from truncstats.estimation.set_learning import MAX_COLUMNS as MAX_COLUMNS_TO_LEARN
 from truncstats.families.base import Family, as_family
 from truncstats.learning import Learner, Sharpened
+from truncstats.learning.references import all_reference_rows
 from truncstats.numerics.arrays import Array, canonical_order
 from truncstats.sets.base import Everything, SurvivalSet
 from truncstats.sets.coerce import as_set
@@ -29,6 +30,7 @@ class Problem:
     """On each cell's true value, if any is censored."""
     family: Family
     survival: SurvivalSet | Learner
+    references: tuple[Array, ...]
     tolerance: float
     grid: Grid | None
     n_missing: int | None
@@ -53,6 +55,7 @@ def make_problem(
     family: Any,
     survival: Any,
     learner: Learner | None,
+    reference: Any,
     tolerance: float,
     resolution: Any,
     censor_left: Any,
@@ -96,6 +99,7 @@ def make_problem(
         bounds,
         family,
         rule,
+        _references(reference, table, learning, grid),
         checks.share(tolerance, "tolerance", "[]", high=0.2),
         grid,
         n_missing,
@@ -117,6 +121,17 @@ def _rule(survival: Any, learner: Learner | None, table: Table) -> SurvivalSet |
     if survival is None:
         return Everything()
     return as_set(survival, table.dim, table.names if table.named else None)
+
+
+def _references(
+    reference: Any, table: Table, learning: bool, grid: Grid | None
+) -> tuple[Array, ...]:
+    if reference is None:
+        return ()
+    if not learning:
+        raise OptionError('reference applies only with survival="learn".')
+    found = all_reference_rows(reference, table, np.random.default_rng(0))
+    return tuple(grid.snap(rows) if grid else rows for rows in found)
 
 
 def _check_size(table: Table, size: int, learning: bool) -> None:

@@ -1,5 +1,6 @@
 """What a family must supply: its laws, and a chart in which to fit them."""
 
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
@@ -11,9 +12,11 @@ from truncstats.data.table import Table
 from truncstats.errors import OptionError
 from truncstats.families.law import Law
 from truncstats.families.truncated import TruncatedDistribution
-from truncstats.numerics.arrays import Array, blocks
+from truncstats.numerics import newton
+from truncstats.numerics.arrays import Array, blocks, normalise, thin, weighted_moments
 from truncstats.numerics.mixture import Mixture
 from truncstats.numerics.quadrature import Nodes, Proposal
+from truncstats.sets.box import Box
 from truncstats.sets.coerce import as_set
 
 
@@ -60,6 +63,10 @@ class Distribution(Law):
         The boxes are censored rows. `size` is the number of nodes for each, if they are random.
         """
         raise OptionError(f"{self.family} cannot be fitted to censored rows of {self.dim} columns.")
+
+    def _peak(self) -> tuple[float, float]:
+        """The highest log density, and the shape of the gamma law of a draw's distance under it."""
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         shown = [f"{name}={value:.6g}" for name, value in self.params.iloc[:9].items()]
@@ -117,8 +124,28 @@ class Chart(ABC):
     def untruncated(self, theta: Array) -> tuple[float, Array, Array]:
         """The log normaliser, and the mean and covariance of the statistics."""
 
+    def fit(self, x: Array, weights: Array) -> Array:
+        """The untruncated fit to weighted rows, moved inside the domain if it is not there."""
+        weights, rng = weights / weights.sum(), np.random.default_rng(0)
+        target, typical = self.total(x, weights), x[thin(weights, min(len(x), 20_000))]
+        nodes = self.envelope(typical).nodes(2**15, rng)
+        log_weights = nodes.log_weights + self.log_carrier(nodes.points)
+        statistics = self.statistics(nodes.points)
+
+        def objective(theta: Array) -> tuple[float, Array, Array]:
+            shares, log_total = normalise(log_weights + statistics @ theta)
+            mean, cov = weighted_moments(statistics, shares)
+            return log_total - theta @ target, mean - target, cov
+
+        theta = newton.minimise(objective, self.start(), tolerance=1e-9).point
+        return theta if self.in_domain(theta) else self.project(theta)
+
     def envelope(self, x: Array) -> Envelope:
         return Mixture.covering(x)
+
+    def symmetrised(self, x: Array) -> Array:
+        """Coordinates in which the family's members differ mainly by a shift."""
+        return x
 
     def support_edges(self) -> Array:
         """In one dimension, the ends of the support."""
@@ -144,6 +171,8 @@ class Family(ABC):
     """A set of distributions with density proportional to ``h(x) * exp(theta @ t(x))``."""
 
     title: str
+    _has_peak: ClassVar[bool] = False
+    """Whether its members have `_peak`."""
     _by_keyword: ClassVar[dict[str, type["Family"]]] = {}
 
     def __init_subclass__(cls, keyword: str | None = None) -> None:
@@ -161,6 +190,13 @@ class Family(ABC):
     @abstractmethod
     def _chart(self, table: Table) -> Chart:
         """Check that the family can describe the table, and choose coordinates for it."""
+
+    def _support(self, dim: int) -> Box:
+        return Box(np.full(dim, -np.inf))
+
+    def _same(self, other: "Family") -> bool:
+        """Whether the two families have the same members."""
+        return pickle.dumps(self) == pickle.dumps(other)
 
     def _dim_for(self, size: int) -> int:
         dim = 1

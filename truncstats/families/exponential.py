@@ -16,12 +16,14 @@ from truncstats.numerics.arrays import Array
 from truncstats.numerics.mixture import Mixture
 from truncstats.numerics.quadrature import Nodes, panel_edges
 from truncstats.sets.base import Limits
+from truncstats.sets.box import Box
 
 
 class ProductExponential(Family, keyword="exponential"):
     """Independent exponential distributions. The natural parameters are minus the rates."""
 
     title = "Product exponential"
+    _has_peak = True
 
     def distribution(
         self, rate: Any, *, names: Sequence[str] | None = None
@@ -48,6 +50,9 @@ class ProductExponential(Family, keyword="exponential"):
 
     def _size(self, dim: int) -> int:
         return dim
+
+    def _support(self, dim: int) -> Box:
+        return Box(np.zeros(dim))
 
     def _chart(self, table: Table) -> "_ExponentialChart":
         negative = (table.values < 0).sum(axis=0)
@@ -89,6 +94,9 @@ class ExponentialDistribution(Distribution):
     def _panel_edges(self) -> Array:
         edges = panel_edges(0, self.mean[0])
         return edges[edges >= 0]
+
+    def _peak(self) -> tuple[float, float]:
+        return float(np.log(self.rate).sum()), self.dim
 
     def _confined(self, limits: Limits) -> "_InBox":
         lower, upper = limits.bounding_box()
@@ -168,11 +176,17 @@ class _ExponentialChart(Chart):
     def envelope(self, x: Array) -> _CubeRootEnvelope:
         return _CubeRootEnvelope(Mixture.covering(np.cbrt(x)))
 
+    def symmetrised(self, x: Array) -> Array:
+        return np.log(x + 1e-9 * self.center)
+
     def support_edges(self) -> Array:
         return np.zeros(1)
 
     def start(self) -> Array:
         return -self.scale / self.center
+
+    def fit(self, x: Array, weights: Array) -> Array:
+        return -self.scale * weights.sum() / (weights @ x)
 
     def in_domain(self, theta: Array) -> bool:
         return bool(np.all(theta < 0))

@@ -13,7 +13,7 @@ from truncstats.errors import OptionError
 from truncstats.families.base import Chart, Distribution, Family
 from truncstats.families.censored_rules import row_rules
 from truncstats.numerics import normal
-from truncstats.numerics.arrays import Array
+from truncstats.numerics.arrays import Array, weighted_moments
 from truncstats.numerics.frame import Frame
 from truncstats.numerics.polytope import TiltedNormal
 from truncstats.numerics.quadrature import Nodes
@@ -34,6 +34,8 @@ class Gaussian(Family, keyword="gaussian"):
     covariance : {"full", "diagonal"} or array_like, default "full"
         Which covariances are estimated. With a matrix, only the mean is.
     """
+
+    _has_peak = True
 
     def __init__(self, covariance: Any = "full") -> None:
         self._known: Array | None = None
@@ -146,6 +148,9 @@ class GaussianDistribution(Distribution):
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
         return self._frame.backward(rng.standard_normal((n, self.dim)))
 
+    def _peak(self) -> tuple[float, float]:
+        return -self._frame.log_volume - self.dim * normal.LOG_ROOT_2PI, self.dim / 2
+
     def _confined(self, limits: Limits) -> "_ConfinedGaussian":
         middle = limits.rows @ self.mean
         tilted = TiltedNormal.within(
@@ -230,6 +235,15 @@ class _GaussianChart(Chart):
 
     def start(self) -> Array:
         return np.concatenate([np.zeros(self.dim), -0.5 * np.equal(*self.pairs)])
+
+    def fit(self, x: Array, weights: Array) -> Array:
+        mean, cov = weighted_moments(self.frame.forward(x), weights / weights.sum())
+        if self.size == self.dim:
+            return mean
+        cov = cov if self.family._kind == "full" else np.diag(np.diag(cov))
+        precision = np.linalg.inv(cov)
+        quadratic = -precision[self.pairs] / np.where(np.equal(*self.pairs), 2, 1)
+        return np.concatenate([precision @ mean, quadratic])
 
     def in_domain(self, theta: Array) -> bool:
         return bool(np.linalg.eigvalsh(self._precision(theta))[0] > 1e-9)

@@ -116,6 +116,9 @@ class Polynomial(Family):
             raise OptionError(f"The support has {self.support.dim} columns, but {dim} are needed.")
         return self.support.lower, self.support.upper
 
+    def _support(self, dim: int) -> Box:
+        return Box(*self._bounds(dim))
+
     def _chart(self, table: Table) -> "_PolynomialChart":
         terms, x = self._terms(table.dim), table.values
         require_full_rank(table)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -32,6 +33,9 @@ class Task:
     """Where rows that break the rule may fall, relative to `nodes`; by default like the nodes."""
     steps: Array | None = None
     """Each column's rounding step, if the rows and the nodes lie on a grid."""
+    from_sample: bool = False
+    """Whether the nodes are reference rows. The tilt then only absorbs the reference's mismatch,
+    and a column with a step takes a few true values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,8 @@ class Learned:
 
 class Learner(ABC):
     """A method for finding a set from positive rows. Learners hold options and nothing else."""
+
+    _min_rows: ClassVar[int] = 2
 
     @abstractmethod
     def _learn(self, task: Task, rng: np.random.Generator) -> Learned: ...

@@ -52,7 +52,7 @@ def inverse_root(matrix: Array, cutoff: float = 1e-10) -> Array:
     scale = np.sqrt(np.maximum(np.diag(matrix), 0))
     scale = np.where(scale > 0, scale, 1.0)
     values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
-    keep = values > cutoff * values[-1]
+    keep = values > cutoff * values.max(initial=0)
     return vectors[:, keep] / np.sqrt(values[keep]) / scale[:, None]
 
 

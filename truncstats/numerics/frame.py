@@ -33,6 +33,14 @@ class Frame:
         spread = x.std(axis=0)
         return cls(x.mean(axis=0), np.diag(np.where(spread > 0, spread, 1.0)))
 
+    @classmethod
+    def robust(cls, x: Array, diagonal: bool = False) -> Self:
+        """Like `whitening` or `standardising`, but heavy tails do not squash the bulk."""
+        low, high = np.quantile(x, [0.03, 0.97], axis=0)
+        spread = high > low
+        clipped = np.clip(x, np.where(spread, low, -np.inf), np.where(spread, high, np.inf))
+        return cls.standardising(clipped) if diagonal else cls.whitening(clipped)
+
     @cached_property
     def inverse(self) -> Array:
         return solve_triangular(self.root, np.eye(len(self.root)), lower=True)

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ def progress_bar(description: str, progress: bool | None, total: int | None = No
 
 def resample(
     task: Callable[[np.random.Generator], T], count: int, rng: np.random.Generator, n_jobs: int
-) -> Iterator[T]:
+) -> Generator[T, None, None]:
     """Run a task on `count` random streams. The results do not depend on `n_jobs`."""
     from joblib import Parallel, delayed
 

@@ -44,10 +44,13 @@ class SurvivalSet(ABC):
         The number of columns, or None if the rule takes any number.
     names : tuple of str or None
         The columns' names. A set that has them matches data frames by name.
+    references_kept : tuple of int or None
+        On a set from `truncstats.learn_set`, the positions of the references that were used.
     """
 
     dim: int | None = None
     names: tuple[str, ...] | None = None
+    references_kept: tuple[int, ...] | None = None
 
     def contains(self, x: Any) -> Array:
         """Say which rows the rule keeps.
@@ -76,6 +79,10 @@ class SurvivalSet(ABC):
 
     def _contains(self, x: Array) -> Array:
         return self._margin(x) >= 0
+
+    def _depth(self, x: Array, anchor: Array) -> Array:
+        """The margin in units of its spread on the anchor's rows, whatever else is in `x`."""
+        return self._margin(x) / (self._margin(anchor).std() or 1.0)
 
     def _limits(self, dim: int) -> Limits:
         """Linear limits that every point of the set obeys. They speed up integration."""
@@ -149,6 +156,9 @@ class Intersection(_Combination):
     def _margin(self, x: Array) -> Array:
         return self._margins(x).min(axis=0)
 
+    def _depth(self, x: Array, anchor: Array) -> Array:
+        return np.min([part._depth(x, anchor) for part in self.parts], axis=0)
+
     def _limits(self, dim: int) -> Limits:
         return _stack(part._limits(dim) for part in self.parts)
 
@@ -162,6 +172,9 @@ class Union(_Combination):
 
     def _margin(self, x: Array) -> Array:
         return self._margins(x).max(axis=0)
+
+    def _depth(self, x: Array, anchor: Array) -> Array:
+        return np.max([part._depth(x, anchor) for part in self.parts], axis=0)
 
     def _complement_limits(self, dim: int) -> Limits:
         return _stack(part._complement_limits(dim) for part in self.parts)
@@ -180,6 +193,10 @@ class Complement(SurvivalSet):
     def _margin(self, x: Array) -> Array:
         margin = self.part._margin(x)
         return np.where(margin == 0, -1e-100, -margin)
+
+    def _depth(self, x: Array, anchor: Array) -> Array:
+        depth = self.part._depth(x, anchor)
+        return np.where(depth == 0, -1e-100, -depth)
 
     def _limits(self, dim: int) -> Limits:
         return self.part._complement_limits(dim)

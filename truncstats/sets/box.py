@@ -8,7 +8,7 @@ import numpy as np
 from truncstats.data.table import as_names
 from truncstats.errors import OptionError
 from truncstats.numerics.arrays import Array
-from truncstats.sets.base import Limits, SurvivalSet, comparable
+from truncstats.sets.base import Limits, SurvivalSet
 from truncstats.sets.wording import between
 
 
@@ -39,9 +39,12 @@ class Box(SurvivalSet):
         return np.all((x >= self.lower) & (x <= self.upper), axis=1)
 
     def _margin(self, x: Array) -> Array:
-        sides = np.vstack([(x - self.lower).T, (self.upper - x).T])
-        limited = np.isfinite(np.concatenate([self.lower, self.upper]))
-        return comparable(sides[limited]).min(axis=0) if limited.any() else np.ones(len(x))
+        return self._depth(x, x) if len(x) else np.empty(0)
+
+    def _depth(self, x: Array, anchor: Array) -> Array:
+        spread = anchor.std(axis=0)
+        sides = np.minimum(x - self.lower, self.upper - x) / np.where(spread > 0, spread, 1.0)
+        return np.where(np.isinf(depth := sides.min(axis=1)), 1.0, depth)
 
     def _limits(self, dim: int) -> Limits:
         limited = np.isfinite(self.lower) | np.isfinite(self.upper)

@@ -4,7 +4,7 @@
 `stage` scores it, and `rules` turns the result into sets that people can read.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from truncstats.learning.base import Learned, Learner, Task
 from truncstats.learning.sharpened.arena import Arena
 from truncstats.learning.sharpened.rules import to_rules
 from truncstats.learning.sharpened.search import Search
+from truncstats.sets.base import intersect
+
+# As a share of the reference rows. A mere mismatch leaves less than this beyond the positives.
+_LEAST_CLASS = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +35,32 @@ class Sharpened(Learner):
 
     max_degree: int = 4
     max_cuts: int = 12
+    _min_rows = 30
 
     def __post_init__(self) -> None:
         whole_number(self.max_degree, "max_degree")
         whole_number(self.max_cuts, "max_cuts")
 
     def _learn(self, task: Task, rng: np.random.Generator) -> Learned:
-        stage = Search(Arena(task), int(self.max_degree), int(self.max_cuts)).run()
-        return to_rules(stage, task)
+        found = self._search(task, 0.0)
+        rest = task.nodes.inside(found.survival_set._contains)
+        if not task.from_sample or len(rest.points) < self._min_rows:
+            return found
+        # A tilt can also weigh a whole class of negatives down to nothing. Cut such a class off.
+        kept = task.positives[found.survival_set._contains(task.positives)]
+        spare = task.tolerance - (1 - len(kept) / len(task.positives))
+        plain = replace(
+            task, positives=kept, nodes=rest, statistics=lambda x: x[:, :0], tolerance=max(spare, 0)
+        )
+        more = self._search(plain, _LEAST_CLASS)
+        if not more.safe_parts:
+            return found
+        return Learned(
+            intersect([found.survival_set, more.survival_set]),
+            found.safe_parts + more.safe_parts,
+            found.n_coefficients + more.n_coefficients,
+        )
+
+    def _search(self, task: Task, surcharge: float) -> Learned:
+        search = Search(Arena(task, surcharge), int(self.max_degree), int(self.max_cuts))
+        return to_rules(search.run(), task)

@@ -51,22 +51,30 @@ class Features(NamedTuple):
 class Arena:
     """Single precision halves the time, and the final thresholds are set in double."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, surcharge: float = 0.0) -> None:
+        """`surcharge` is added to each cut's price, for each row."""
+        self.surcharge = surcharge
         self.x, self.u = task.positives[:MAX_ROWS], task.nodes.points
         self.n, self.dim = self.x.shape
         self.all_columns = tuple(range(self.dim))
         self.log_weights = task.nodes.log_weights
         self.max_strays = int(task.tolerance * self.n)
 
+        t = task.statistics(self.x)
+        center = t.mean(axis=0)
+        mixing = inverse_root((t - center).T @ (t - center) / self.n, 1e-8)
+        self.t_rows = _single((t - center) @ mixing)
+        self.t_nodes = _single(task.statistics(self.u) - center) @ _single(mixing)
+
+        if task.from_sample and task.steps is not None:
+            # A rule on 0/1 columns can leave the rows on a plane, where no face is determined.
+            rng = np.random.default_rng(0)
+            self.x, self.u = (
+                a + task.steps * rng.uniform(-0.1, 0.1, a.shape) for a in (self.x, self.u)
+            )
         frame = Frame.whitening(self.x)
         self.z_rows, self.z_nodes = (_single(frame.forward(a)) for a in (self.x, self.u))
         self.axes = frame.root / np.linalg.norm(frame.root, axis=1, keepdims=True)
-
-        t = task.statistics(self.x)
-        center = t.mean(axis=0)
-        mixing = inverse_root(np.atleast_2d(np.cov(t, rowvar=False, bias=True)), 1e-8)
-        self.t_rows = _single((t - center) @ mixing)
-        self.t_nodes = _single(task.statistics(self.u) - center) @ _single(mixing)
 
         stray = task.stray_log_density or (lambda points: np.zeros(len(points)))
         self.stray_nodes, log_total = normalise(self.log_weights + stray(self.u))
@@ -113,7 +121,7 @@ class Arena:
             total += log(comb(self.dim, len(face.shape.columns)))
             # A curved face can sit among the data, where there are about n gaps to choose from.
             total += log(self.n) * (0.5 if face.shape.degree == 1 else 1.0)
-        return total * (1 + self.noise) / 2
+        return total * (1 + self.noise) / 2 + self.surcharge * self.n
 
 
 def _single(array: Array) -> Array:

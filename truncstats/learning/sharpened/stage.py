@@ -39,7 +39,7 @@ class Stage:
                 kept &= _holds(cut, [arena.features(face.shape).rows for face in cut])
         alive, n_kept = np.flatnonzero(inside), int(kept.sum())
         theta = np.zeros(arena.t_nodes.shape[1]) if theta is None else theta
-        if len(alive) < 10 * len(theta) or arena.n - n_kept > arena.max_strays:
+        if len(alive) < max(10 * len(theta), 3) or arena.n - n_kept > arena.max_strays:
             return cls(arena, cuts, alive, kept, theta, np.zeros(len(alive)), np.inf, -np.inf)
         target = kept.astype(np.float32) @ arena.t_rows / n_kept
         theta, weights, log_normaliser = _fit_tilt(
@@ -146,6 +146,8 @@ def _fit_tilt(
             if previous is not None:
                 inverse = _bfgs(inverse, theta - previous[0], gradient - previous[1])
             step, previous = -inverse @ gradient, (theta, gradient)
+        # Where the nodes do not surround the rows, theta runs off; keep it within single precision.
+        step = step / max(1.0, np.abs(step).max(initial=0) / 100)
         if (decrement := -gradient @ step) * n < 0.04:
             break
         change = t @ step.astype(np.float32)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
+from truncstats.learning.projections import unit
 from truncstats.learning.sharpened.arena import Cut, Face, Shape
 from truncstats.learning.sharpened.stage import Stage, shortfall
 from truncstats.numerics.arrays import Array, thin
@@ -102,7 +103,7 @@ class Scout:
         """The axes, scattered directions, and those of most unexplained skewness and kurtosis."""
         dim = self.arena.dim
         scattered = np.random.default_rng(0).standard_normal((12, dim))
-        seeds = _unit(np.vstack([self.arena.axes, scattered])).astype(np.float32)
+        seeds = unit(np.vstack([self.arena.axes, scattered])).astype(np.float32)
         if dim == 2:
             angles = np.linspace(0, np.pi, 24, endpoint=False)
             return np.vstack([seeds[:2], np.column_stack([np.cos(angles), np.sin(angles)])])
@@ -111,12 +112,12 @@ class Scout:
             [1 / len(self.rows), -1 / len(self.draws)], [len(self.rows), len(self.draws)]
         )
         signed = (points * signs[:, None]).astype(np.float32)
-        skewed = np.vstack([seeds, _unit((points**2).sum(axis=1, keepdims=True).T @ signed)])
+        skewed = np.vstack([seeds, unit((points**2).sum(axis=1, keepdims=True).T @ signed)])
         gapped = seeds
         for _ in range(8):
-            skewed = _unit(np.minimum((skewed @ points.T) ** 2, 9) @ signed)
+            skewed = unit(np.minimum((skewed @ points.T) ** 2, 9) @ signed)
             along = gapped @ points.T
-            gapped = _unit(along * np.exp(-np.minimum(along**2, 30)) @ signed)
+            gapped = unit(along * np.exp(-np.minimum(along**2, 30)) @ signed)
         found = np.vstack([seeds[:dim], skewed, gapped, seeds[dim:]])
         return found[~np.triu(np.abs(found @ found.T) > 0.998, 1).any(axis=0)]
 
@@ -151,17 +152,13 @@ def split(stage: Stage, cut: Cut, index: int) -> Cut:
     own = values[index] / values[index].std()
     decided = np.flatnonzero((values.argmax(axis=0) == index) & stage.kept)
     near = arena.z_rows[decided[np.argsort(own[decided])[: max(len(decided) // 8, 20)]]]
-    normal = _unit((own - own.mean()) @ arena.z_rows)
+    normal = unit((own - own.mean()) @ arena.z_rows)
     across = near - near.mean(axis=0)
     across -= np.outer(across @ normal, normal)
     sideways = (arena.z_rows - near.mean(axis=0)) @ np.linalg.eigh(across.T @ across)[1][:, -1]
     shape, scale = Shape(arena.all_columns, 1), values[index].std()
     pair = (arena.face(shape, scale * (own + sign * sideways)) for sign in (-1, 1))
     return (*cut[:index], *pair, *cut[index + 1 :])
-
-
-def _unit(vectors: Array) -> Array:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-20)
 
 
 def _squared_distances(a: Array, b: Array) -> Array:

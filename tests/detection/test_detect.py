@@ -1,0 +1,125 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import truncstats as ts
+from truncstats.detection.held_out import identity, precedence
+from truncstats.numerics.monte_carlo import Resampling
+
+X, REFERENCE = np.random.default_rng(0).normal(size=(2, 1200, 2))
+RULE = ts.sets.Halfspace([1, 1], -1.5)
+CUT = X[RULE.contains(X)][:500]
+
+
+def detect(*args, **options):
+    return ts.detect_truncation(*args, n_resamples=39, **options)
+
+
+@pytest.mark.parametrize(
+    ("reference", "options"),
+    [
+        (REFERENCE, {}),
+        (REFERENCE, {"floor": 0.5}),
+        (REFERENCE, {"floor": lambda r: stats.norm.cdf(stats.norm.ppf(r) - 0.2)}),
+        (REFERENCE, {"method": "learn-then-measure"}),
+        (stats.multivariate_normal([0, 0]), {}),
+        (ts.families.Gaussian().distribution([0, 0]), {}),
+        (None, {}),
+    ],
+)
+def test_every_setting_tells_cut_rows_from_whole_ones(reference, options):
+    whole, cut = detect(X[:500], reference, **options), detect(CUT, reference, **options)
+    assert (whole.verdict, cut.verdict) == ("no evidence of truncation", "truncated")
+    assert whole.pvalue > 0.05 >= cut.pvalue
+    assert whole.survival_set.contains(REFERENCE).all()
+    assert np.mean(cut.survival_set.contains(REFERENCE) != RULE.contains(REFERENCE)) < 0.05
+    assert 0.005 < cut.mass_removed_lower < stats.norm.cdf(-1.5 / np.sqrt(2))
+    assert "Null hypothesis" in str(cut.summary())
+
+
+def test_a_shift_is_not_called_truncation():
+    test = detect(X[:600] + 0.25, REFERENCE)
+    assert (test.verdict, test.mass_removed_lower) == ("different", 0)
+    assert "floor=" in str(test.summary())
+    assert detect(X[:600] + 0.25, REFERENCE, floor=0.5).pvalue > 0.05
+
+
+@pytest.mark.parametrize("reference", [REFERENCE, None])
+def test_a_pile_at_an_edge_is_censoring(reference):
+    test = detect(np.minimum(X[:500], [9, 1.2]), reference)
+    assert test.verdict == "censored"
+    assert "x2 = 1.2" in str(test.summary())
+
+
+def test_a_cut_count_is_truncation_although_its_values_tie():
+    x, reference = np.random.default_rng(0).poisson(2, (2, 600))
+    test = detect(x[x > 0], reference)
+    assert (test.verdict, str(test.survival_set)) == ("truncated", "x1 >= 1")
+
+
+def test_a_missing_pattern_of_binary_columns():
+    x, reference = np.random.default_rng(0).random((2, 600, 4)) < 0.4
+    rule = ~(reference[:, 0] & reference[:, 1])
+    test = detect(x[~(x[:, 0] & x[:, 1])], reference)
+    assert np.array_equal(test.survival_set.contains(reference), rule)
+
+
+def test_heavy_tails_and_odd_scales_keep_the_power():
+    x, reference = np.random.default_rng(0).standard_cauchy((2, 800, 3)) * [1e-8, 1, 1e9]
+    assert detect(x[x @ [1e8, 1, 0] > -5], reference).verdict == "truncated"
+
+
+def test_another_family_is_not_called_truncated():
+    assert detect(np.random.default_rng(0).standard_t(4, 1000)).verdict == "not this family"
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        ts.families.ProductExponential().distribution([1, 3]),
+        ts.families.Polynomial(4).from_natural([0.3, 1, 0, -0.5]),
+    ],
+)
+def test_the_other_families(law):
+    x = law.sample(700)
+    assert detect(x, family=law.family).pvalue > 0.05
+    assert detect(x[np.abs(x[:, 0] - 0.6) > 0.15], family=law.family).verdict == "truncated"
+
+
+def test_large_samples_are_counted_and_not_resampled():
+    x, reference = np.random.default_rng(0).normal(size=(2, 40_000, 2))
+    assert detect(x, reference).pvalue > 0.05
+    test = detect(x[x.sum(axis=1) < 3.8], reference)
+    assert (test.verdict, test.pvalue < 1e-4) == ("truncated", True)
+
+
+def test_frames_are_matched_by_name_and_row_order_is_immaterial():
+    data, reference = (pd.DataFrame(x * [1, 50], columns=["a", "b"]) for x in (X[:100], REFERENCE))
+    assert detect(data[::-1], reference[["b", "a"]]).pvalue == detect(data, reference).pvalue
+    for other in (reference.rename(columns={"b": "c"}), reference.assign(c=1.0)):
+        with pytest.raises(ts.DataError, match=r"\bc\b"):
+            detect(data, other)
+    with pytest.raises(ts.DataError, match="Too few rows"):
+        detect(data[:5], reference)
+
+
+def test_the_precedence_p_value_is_hypergeometric():
+    # 40 reference rows precede the third data row if the first 42 of all hold at most two.
+    exact = stats.hypergeom.cdf(2, 700, 200, 42)
+    assert exact <= precedence(3, 200, 40, 500, identity) < 1.2 * exact
+
+
+def test_stopping_early_keeps_the_level():
+    rng = np.random.default_rng(0)
+    resampling = Resampling(39, 1, False, rng)
+    found = [
+        resampling.calibrate(rng.gumbel(size=3), lambda r: r.gumbel(size=3)) for _ in range(300)
+    ]
+    for level in (0.05, 0.5):
+        assert stats.binomtest(sum(f.pvalue <= level for f in found), 300, level).pvalue > 0.01
+    assert np.mean([f.n_resamples for f in found]) < 30
+
+
+def test_the_result_does_not_depend_on_the_number_of_processes():
+    assert detect(X[:60], X[60:200], n_jobs=2).pvalue == detect(X[:60], X[60:200], n_jobs=1).pvalue

@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import truncstats as ts
+
+DISC = ts.sets.Ellipsoid([0.5, 0], radius=1.2)
+NORMAL = ts.families.Gaussian().distribution([0, 0])
+POSITIVES, FRESH = NORMAL.truncate(DISC).sample(1500), NORMAL.sample(20_000, rng=1)
+WIDE = 0.2 + 1.2 * NORMAL.sample(2000, rng=2)
+
+
+def error(a_set):
+    return np.mean(a_set.contains(FRESH) != DISC.contains(FRESH))
+
+
+@pytest.mark.parametrize(
+    ("learner", "allowed"),
+    [
+        (None, 0.006),
+        (ts.learning.ConstrainedRegression(), 0.04),
+        (ts.learning.L1Regression(), 0.08),
+        (ts.learning.L1Regression(2, repetitions=3), 0.12),
+        (ts.learning.PessimisticERM(), 0.05),
+    ],
+)
+def test_each_learner_finds_a_disc_from_a_shifted_reference(learner, allowed):
+    assert error(ts.learn_set(POSITIVES, WIDE, learner=learner)) < allowed
+
+
+@pytest.mark.parametrize("law", [NORMAL, stats.multivariate_normal([0.2, 0], 1.3)])
+def test_a_distribution_serves_as_the_reference(law):
+    assert error(ts.learn_set(POSITIVES, law)) < 0.005
+
+
+def test_a_list_keeps_the_references_that_cover_the_positives():
+    found = ts.learn_set(POSITIVES, [WIDE + 40, WIDE, 0.01 * WIDE])
+    assert found.references_kept == (1,)
+    assert error(found) < 0.006
+
+
+def test_frames_are_matched_by_name():
+    positives, reference = (pd.DataFrame(x, columns=["a", "b"]) for x in (POSITIVES, WIDE))
+    found = ts.learn_set(positives, reference[["b", "a"]])
+    assert found.contains(positives[["b", "a"]]).all()
+    assert error(found) < 0.006
+    with pytest.raises(ts.DataError, match="Expected b in the reference"):
+        ts.learn_set(positives, reference.rename(columns={"b": "c"}))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda x: (x[:, 0] == 1) & (x[:, 2] == 0),
+        lambda x: x[:, :5].sum(axis=1) >= 3,
+        lambda x: x[:, 0] != x[:, 1],
+    ],
+)
+def test_rules_on_binary_columns_are_found_exactly(rule):
+    rng = np.random.default_rng(0)
+    x, reference = rng.random((3000, 6)) < 0.5, rng.random((2000, 6)) < 0.6
+    assert np.array_equal(ts.learn_set(x[rule(x)], reference).contains(x), rule(x))
+
+
+def test_a_separate_class_of_negatives_is_cut_off():
+    negatives = NORMAL.sample(1500, rng=3) + 7
+    found = ts.learn_set(NORMAL.sample(1500), np.vstack([FRESH[:1500], negatives]))
+    assert found.contains(negatives).mean() < 0.01
+    assert found.contains(FRESH).mean() > 0.99
+
+
+def test_a_reference_that_misses_the_positives_is_named():
+    with pytest.raises(ts.DataError, match="does not cover"):
+        ts.learn_set(POSITIVES, WIDE + 30)
+    with pytest.raises(ts.DataError, match="No reference covers"):
+        ts.learn_set(POSITIVES, [WIDE + 30, WIDE - 30])
+    with pytest.warns(ts.DataWarning, match="does not cover"):
+        ts.learn_set(POSITIVES, WIDE[WIDE[:, 0] > 1])
+
+
+def test_sets_that_only_memorise_fail_the_coverage_check():
+    memoriser = ts.learning.PessimisticERM(lambda own, _: lambda x: np.isin(x[:, 0], own[:, 0]))
+    with pytest.raises(ts.DataError, match="No reference passed the coverage check"):
+        ts.learn_set(POSITIVES, [WIDE, FRESH], learner=memoriser)

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import truncstats as ts
+from truncstats.sklearn import PositiveOnlyClassifier, positive_only_scorer
+
+
+@pytest.mark.filterwarnings("ignore:The reference does not cover")
+@parametrize_with_checks([PositiveOnlyClassifier()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_grid_search_needs_no_negative_labels():
+    x, unlabeled, fresh = 5 + 3 * np.random.default_rng(0).normal(size=(3, 1200, 2))
+    truth = ts.sets.Halfspace([1, -1], 1)
+    rows = np.vstack([positives := x[truth.contains(x)], unlabeled])
+    learners = [ts.learning.PessimisticERM("boxes"), None]
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), PositiveOnlyClassifier()),
+        {"positiveonlyclassifier__learner": learners},
+        scoring=positive_only_scorer,
+        cv=2,
+    ).fit(rows, np.arange(len(rows)) < len(positives))
+    assert search.best_index_ == 1
+    assert np.mean(search.predict(fresh) == truth.contains(fresh)) > 0.99

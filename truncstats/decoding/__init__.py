@@ -1,0 +1,1 @@
+"""List decoding: candidate laws from rows that are mostly corrupted."""

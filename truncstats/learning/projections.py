@@ -1,0 +1,97 @@
+"""Local searches for directions in which reference rows lie where no positive row does.
+
+The rows are whitened, in single precision, and directions are the rows of a matrix.
+"""
+
+import numpy as np
+
+from truncstats.numerics.arrays import Array
+
+
+def unit(vectors: Array) -> Array:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-20)
+
+
+def tamed(z: Array) -> Array:
+    """The rows, with far outliers drawn in, so that they cannot rule an average."""
+    reach = np.sqrt(z.shape[1]) + 3
+    return z * (reach / np.maximum(np.sqrt(np.einsum("ij,ij->i", z, z)), reach))[:, None].astype(
+        z.dtype
+    )
+
+
+class Projector:
+    def __init__(self, positives: Array, reference: Array) -> None:
+        self.positives, self.reference = (
+            np.ascontiguousarray(z.T, dtype=np.float32) for z in (positives, reference)
+        )
+        self._tamed = tamed(self.positives.T), tamed(self.reference.T)
+        first, second = self._tamed
+        excess = first.T @ first / len(first) - second.T @ second / len(second)
+        self._eigenvectors = np.linalg.eigh(excess)[1].T
+
+    def _contrast(self, on_positives: Array, on_reference: Array) -> Array:
+        """The positives' mean of weight times row, less the reference's."""
+        first, second = self._tamed
+        return on_positives @ first / len(first) - on_reference @ second / len(second)
+
+    def halfspace_starts(self) -> Array:
+        """Where the mean rose, the variance fell, and the low tail shrank."""
+        ones = [np.ones((1, len(z)), dtype=np.float32) for z in self._tamed]
+        squares = [np.einsum("ij,ij->i", z, z)[None] - z.shape[1] - 2 for z in self._tamed]
+        narrow = self._eigenvectors[:1]
+        starts = unit(np.vstack([self._contrast(*ones), self._contrast(*squares), narrow, -narrow]))
+        return np.vstack([starts, unit(starts[:1] + starts[1:2])])
+
+    def halfspaces(self, starts: Array, n_steps: int, skip: int = 0) -> Array:
+        """Turn each direction to put more reference rows under all but `skip` of the positives."""
+        directions = best = starts.astype(np.float32)
+        most = np.full(len(starts), -1)
+        # More reference rows than this would slow each step, and hardly steady it.
+        few = slice(max(2 * self.positives.shape[1], 1000))
+        cooling = np.geomspace(1, 0.05, n_steps).tolist()
+        for heat in [*cooling, 0.0]:
+            own, other = directions @ self.positives, directions @ self.reference[:, few]
+            edge = np.partition(own, skip, axis=1)[:, [skip]] if skip else own.min(1, keepdims=True)
+            counts = np.count_nonzero(other < edge, axis=1)
+            best, most = (
+                np.where((counts > most)[:, None], directions, best),
+                np.maximum(counts, most),
+            )
+            if heat:
+                width = 0.45 * heat
+                outermost = _bump(own, edge, width)
+                level = np.sum(outermost * own, axis=1, keepdims=True)
+                pull = outermost @ self._tamed[0] - _bump(other, level, width) @ self._tamed[1][few]
+                directions = _turned(directions, pull, 0.4 * heat)
+        return best
+
+    def slab_starts(self) -> Array:
+        """Where the variance rose most: taking out the middle does that."""
+        return self._eigenvectors[-3:]
+
+    def slabs(self, starts: Array, middles: Array, n_steps: int) -> Array:
+        """Turn each direction to leave the positives scarcer than the reference near a middle."""
+        directions, middles = starts.astype(np.float32), middles.astype(np.float32)[:, None]
+        for heat in np.geomspace(1, 0.12, n_steps).tolist():
+            slopes = []
+            for z in (self.positives, self.reference):
+                along = (directions @ z - middles) / (0.6 * heat)
+                slopes.append(along * np.exp(-0.5 * np.minimum(along * along, 50)))
+            directions = _turned(directions, self._contrast(*slopes), 0.3 * heat**1.2)
+            push = slopes[0].mean(axis=1, keepdims=True) - slopes[1].mean(axis=1, keepdims=True)
+            middles = middles - 0.1 * heat * np.sign(push)
+        return directions
+
+
+def _bump(values: Array, center: Array, width: float) -> Array:
+    """Weights that sum to one in each row, and fall off with the distance from its centre."""
+    distance = np.abs(values - center)
+    distance -= distance.min(axis=1, keepdims=True)
+    weights = np.exp(np.minimum(distance, 25 * width, out=distance) * (-1 / width))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _turned(directions: Array, pull: Array, angle: float) -> Array:
+    across = pull - np.sum(pull * directions, axis=1, keepdims=True) * directions
+    return unit(directions + angle * unit(across))
