@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from truncstats.detect import detect_truncation
     from truncstats.estimation.estimate import estimate
     from truncstats.learning.positive_only import learn_set
+    from truncstats.regression.heckman import Heckman
     from truncstats.regression.limit_models import IntervalRegression, Tobit, TruncatedRegression
 
 __version__ = "0.1.0"
@@ -34,6 +35,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "ExtrapolationWarning",
+    "Heckman",
     "IntervalRegression",
     "MisfitWarning",
     "NoMaximumError",
@@ -62,6 +64,7 @@ _HOMES = {
     "Tobit": "regression.limit_models",
     "TruncatedRegression": "regression.limit_models",
     "estimate": "estimation.estimate",
+    "Heckman": "regression.heckman",
     "list_decode": "decoding.decode",
     "detect_truncation": "detect",
     "learn_set": "learning.positive_only",

@@ -1,7 +1,9 @@
 """`ts.detect_truncation`. It sits above the jobs, since a verdict needs a truncated fit."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 
 from truncstats.data.checks import one_of, share, whole_number
 from truncstats.data.table import as_table
+from truncstats.detection.outcome_limit import against_no_limit
 from truncstats.detection.results import DetectionResult
 from truncstats.detection.with_reference import MAX_RESAMPLED_ROWS, compare
 from truncstats.detection.without_reference import against_family
@@ -42,8 +45,8 @@ def detect_truncation(
     Parameters
     ----------
     data : array_like, pandas object, or a fitted regression
-        For a statsmodels OLS result, or one of ours with no known limit, the null is that no limit
-        cut the outcome.
+        For the result of statsmodels' OLS, or of `TruncatedRegression` with learned limits, the
+        null is that no limit cut the outcome.
     reference : array_like, pandas object or distribution, optional
         Untruncated rows, or their law (ours or SciPy's). A frame is matched by column name.
     floor : float or callable, optional
@@ -84,7 +87,10 @@ def detect_truncation(
         raise OptionError(f"{'That method' if published else 'floor'} needs a reference.")
     if reference is not None and family is not None:
         raise OptionError("Give a reference or a family, not both.")
-    # REGRESSION
+    if hasattr(type(data), "summary") or hasattr(data, "_results"):
+        if reference is not None or family is not None:
+            raise OptionError("A fitted regression is tested with no reference and no family.")
+        return _on_regression(data, alpha, resampling)
     table = as_table(data)
     if table.dim > MAX_COLUMNS:
         raise SizeError(
@@ -98,10 +104,40 @@ def detect_truncation(
         learner = learner or (ConstrainedRegression() if published else None)
         return compare(table, rows, floor, learner, alpha, resampling)
 
-    def fit_truncated() -> Any:
-        rows = pd.DataFrame(table.values, columns=table.names if table.named else None)
-        with warnings.catch_warnings(action="ignore", category=TruncstatsWarning):
-            return estimate(rows, family=chosen, progress=progress, rng=resampling.rng)
+    family = as_family("gaussian" if family is None else family)
+    frame = pd.DataFrame(table.values, columns=table.names if table.named else None)
+    fit = partial(estimate, frame, family=family, progress=progress, rng=resampling.rng)
+    return against_family(table, family, partial(_quietly, fit), alpha, resampling)
 
-    chosen = as_family("gaussian" if family is None else family)
-    return against_family(table, chosen, fit_truncated, alpha, resampling)
+
+def _on_regression(fit: Any, alpha: float, resampling: Resampling) -> DetectionResult:
+    from statsmodels.regression.linear_model import OLS
+
+    from truncstats.regression.error_laws import Normal
+    from truncstats.regression.limit_models import TruncatedRegression
+
+    model = getattr(fit, "model", None)
+    if isinstance(model, TruncatedRegression):
+        rows = model._in_memory("The test")
+        plain = isinstance(rows.law, Normal) and model._one_scale and not rows.truncated
+        model = model if plain and np.all(rows.weights == 1) and not rows.offset.any() else None
+    if not isinstance(model, OLS | TruncatedRegression):
+        raise OptionError(
+            "The null is a plain normal regression with no limit. Pass the result of statsmodels' "
+            'OLS, or of TruncatedRegression with survival="learn" and no other option.'
+        )
+    y, x, name = (
+        np.asarray(model.endog, float),
+        np.asarray(model.exog, float),
+        str(model.endog_names),
+    )
+    with warnings.catch_warnings(action="ignore", category=TruncstatsWarning):
+        columns = pd.DataFrame(x, columns=model.exog_names)
+        learner = TruncatedRegression(pd.Series(y, name=name), columns, survival="learn")
+    return against_no_limit(y, x, name, partial(_quietly, learner.fit), alpha, resampling)
+
+
+def _quietly(work: Callable[[], Any]) -> Any:
+    """The verdict speaks for a fit's warnings."""
+    with warnings.catch_warnings(action="ignore", category=TruncstatsWarning):
+        return work()

@@ -35,7 +35,7 @@ def estimate(
     Parameters
     ----------
     data : array_like or pandas object
-        One row for each observation.
+        One row for each observation. With a known set, it may be a Dask DataFrame.
     family : {"gaussian", "exponential"} or Family, default "gaussian"
     survival : "learn", SurvivalSet, callable or None, default "learn"
         The rule that kept the rows: learned from them, given as a set or as a function of a

@@ -37,6 +37,11 @@ class Fitted:
     abandoned: SurvivalSet | None = None
     """A learned set inside which the family neither fits nor has a maximum."""
 
+    @property
+    def n_obeying(self) -> int:
+        sample = self.solution.integrator.sample
+        return sample.n_rows if sample.stream else int(self.obeys.sum())
+
 
 def fit(problem: Problem, rng: np.random.Generator) -> Fitted:
     chart, x = problem.family._chart(problem.table), problem.table.values
@@ -89,11 +94,18 @@ def _check_rows(problem: Problem) -> Array:
     # A rounded value may lie outside although the true one did not.
     moves = corners(problem.grid.steps / 2.001) if problem.grid else np.zeros((1, x.shape[1]))
     obeys = np.any([a_set._contains(x + move) for move in moves], axis=0) | _censored(problem)
-    if (outside := int((~obeys).sum())) > problem.tolerance * len(x):
-        example = ", ".join(f"{value:.10g}" for value in x[~obeys][0])
+    n, outside = len(x), int((~obeys).sum())
+    if stream := problem.stream:
+        n, outside = stream.n_all, stream.n_all - stream.n_inside
+        support = problem.family._support(x.shape[1])
+        if impossible := stream.total(lambda rows: np.count_nonzero(~support._contains(rows))):
+            raise DataError(f"The family has no mass at {count(impossible)}. Correct or drop them.")
+    if outside > problem.tolerance * n:
+        examples = (", ".join(f"{value:.10g}" for value in row) for row in x[~obeys][:1])
+        example = "".join(f", such as ({text})" for text in examples)
         raise DataError(
             f"The set {a_set.describe(problem.table.names)} leaves out {outside:,} of the "
-            f"{count(len(x))}, such as ({example}). Correct the set or drop those rows, or pass "
+            f"{count(n)}{example}. Correct the set or drop those rows, or pass "
             "tolerance= to have a small share of such rows left out."
         )
     return obeys
@@ -120,7 +132,7 @@ def _fit_inside(
         if n_missing is not None:
             # Rows set aside at the edge are known to lie outside the smaller set.
             n_missing += int((obeys & ~used & ~censored).sum())
-        sample = Sample(x[used], groups, n_missing, grid)
+        sample = Sample(x[used], groups, n_missing, grid, problem.stream)
         require_rows(sample.n_rows, chart.size + 2, "the fit inside the set")
         return solve(Integrator(chart, sample, a_set), rng, problem.maxiter, problem.progress)
 

@@ -56,9 +56,11 @@ def residual(solution: Solution, extra: Features, rng: np.random.Generator) -> R
     def features(x: Array) -> Array:
         return np.vstack([integrator.chart.statistics(x).T, extra(x).T]).T
 
-    exact, k = integrator.sample.exact, len(theta)
-    parts = [extra(exact[rows]).sum(axis=0) for rows in blocks(len(exact), 256)]
-    total = np.concatenate([integrator.total, sum(parts, 0 * extra(integrator.x[:1])[0])])
+    k, zero = len(theta), 0 * extra(integrator.x[:1])[0]
+    extras = integrator.sample.total(
+        lambda x: sum((extra(x[rows]).sum(axis=0) for rows in blocks(len(x), 256)), zero)
+    )
+    total = np.concatenate([integrator.total, extras])
     _, gradient, variance, _ = replicates.pooled.expand(theta, total, features)
     leverage = np.linalg.lstsq(variance[:k, :k], variance[:k, k:], rcond=None)[0]
     each = np.array([part.gradient(theta, total, features) for part in replicates.each])

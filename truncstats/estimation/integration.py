@@ -37,10 +37,8 @@ class Replicates:
 class Integrator:
     def __init__(self, chart: Chart, sample: Sample, survival: SurvivalSet) -> None:
         self.chart, self.sample, self.x = chart, sample, sample.recorded
-        self.dim, self.total = (
-            self.x.shape[1],
-            chart.total(sample.exact, np.ones(len(sample.exact))),
-        )
+        self.dim = self.x.shape[1]
+        self.total = sample.total(lambda x: chart.total(x, np.ones(len(x))))
         self.untruncated = isinstance(survival, Everything)
         self.set = OnGrid(survival, sample.grid) if sample.grid else survival
 

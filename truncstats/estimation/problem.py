@@ -8,9 +8,11 @@ import numpy as np
 from truncstats.data import checks
 from truncstats.data.censoring import cell_bounds
 from truncstats.data.grid import Grid, find_grid
+from truncstats.data.partitions import is_partitioned
 from truncstats.data.table import Table, as_table, count
 from truncstats.errors import DataError, DataWarning, OptionError, SizeError, warn
 from truncstats.estimation.set_learning import MAX_COLUMNS as MAX_COLUMNS_TO_LEARN
+from truncstats.estimation.stream import Stream, open_frame
 from truncstats.families.base import Family, as_family
 from truncstats.learning import Learner, Sharpened
 from truncstats.learning.references import all_reference_rows
@@ -37,6 +39,8 @@ class Problem:
     solver: str
     maxiter: int | None
     progress: bool | None
+    stream: Stream | None
+    """All the rows, if `table` is only a sample of them."""
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -65,8 +69,20 @@ def make_problem(
     maxiter: int | None,
     progress: bool | None,
 ) -> Problem:
+    partitions, n_rows = None, 0
+    if is_partitioned(data):
+        extras = (censor_left, censor_right, None if str(resolution) == "auto" else resolution)
+        if isinstance(survival, str) or any(extra is not None for extra in extras):
+            raise OptionError(
+                "A Dask DataFrame needs a known set, and takes no censoring or resolution. Learn "
+                "the set on a sample of it, and pass that as survival=."
+            )
+        partitions, n_rows, data = open_frame(data)
     table, family = as_table(data), as_family(family)
     rule = _rule(survival, learner, table)
+    stream = None
+    if partitions and n_rows > len(table.values) and isinstance(rule, SurvivalSet):
+        stream = Stream(partitions, rule, n_rows)
     learning, size = isinstance(rule, Learner), family._size(table.dim)
     _check_size(table, size, learning)
     if n_missing is not None:
@@ -106,6 +122,7 @@ def make_problem(
         solver,
         None if maxiter is None else checks.whole_number(maxiter, "maxiter"),
         progress,
+        stream,
     ).on_rows(canonical_order(table.values))
 
 

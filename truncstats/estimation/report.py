@@ -20,7 +20,6 @@ from truncstats.estimation.sample import Sample
 from truncstats.estimation.solvers import solve_by_newton
 from truncstats.estimation.survival import Survival, survival
 from truncstats.families.base import Chart, Distribution
-from truncstats.numerics.arrays import Array
 from truncstats.sets.base import Everything, SurvivalSet
 
 _RARE = 0.02
@@ -35,17 +34,17 @@ def build_result(problem: Problem, fitted: Fitted, rng: np.random.Generator) -> 
     cov = jacobian @ theta_cov @ jacobian.T
     from_nodes = np.sum(jacobian @ solution.integration_cov * jacobian, axis=1)
     kept, test = survival(problem, fitted, theta_cov), goodness_of_fit(solution, rng)
-    nobs = int(fitted.obeys.sum())
+    nobs = fitted.n_obeying
     return EstimationResult(
         distribution=law,
-        naive=_naive(chart, x, rng),
+        naive=_naive(chart, Sample(x, stream=problem.stream), rng),
         survival_set=fitted.rule.survival_set,
         goodness_of_fit=test,
         llf=_log_likelihood(problem, fitted, law, kept),
         nobs=nobs,
-        n_outside=len(x) - nobs,
+        n_outside=(problem.stream.n_all if problem.stream else len(x)) - nobs,
         n_edge=nobs - sample.n_rows,
-        n_censored=sample.n_rows - len(sample.exact),
+        n_censored=sample.n_censored,
         converged=solution.converged,
         solver=problem.solver,
         iterations=solution.iterations,
@@ -58,18 +57,18 @@ def build_result(problem: Problem, fitted: Fitted, rng: np.random.Generator) -> 
     )
 
 
-def _naive(chart: Chart, x: Array, rng: np.random.Generator) -> Distribution | None:
-    if chart.closed_form:
+def _naive(chart: Chart, sample: Sample, rng: np.random.Generator) -> Distribution | None:
+    if chart.closed_form and not sample.stream:
         return chart.law(chart.start())
-    plain = solve_by_newton(Integrator(chart, Sample(x), Everything()), rng, None, False)
+    plain = solve_by_newton(Integrator(chart, sample, Everything()), rng, None, False)
     return chart.law(plain.theta) if plain.converged else None
 
 
 def _log_likelihood(problem: Problem, fitted: Fitted, law: Distribution, kept: Survival) -> float:
-    solution, n = fitted.solution, int(fitted.obeys.sum())
-    sample = solution.integrator.sample
+    solution, n = fitted.solution, fitted.n_obeying
+    sample, chart = solution.integrator.sample, fitted.chart
     if sample.n_rows == n and not sample.grid:
-        return float(fitted.chart.log_carrier(sample.exact).sum() - solution.expansion.value)
+        return float(sample.total(lambda x: chart.log_carrier(x).sum()) - solution.expansion.value)
     # All the rows count, so that fits which set different rows aside can be compared.
     densities = float(law._logpdf(problem.table.values[fitted.obeys]).sum())
     if problem.n_missing is None:

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from truncstats.data.checks import share, whole_number
 from truncstats.data.table import count
-from truncstats.errors import TruncstatsWarning
+from truncstats.errors import OptionError, TruncstatsWarning
 from truncstats.estimation.bootstrap import BootstrapResult, bootstrap
 from truncstats.estimation.goodness import GoodnessOfFit
 from truncstats.estimation.problem import Problem
@@ -148,6 +148,8 @@ class EstimationResult:
         -------
         BootstrapResult
         """
+        if self._problem.stream:
+            raise OptionError("The bootstrap needs the rows in memory, and they are in Dask.")
         n_resamples, generator = (
             whole_number(n_resamples, "n_resamples", 2),
             np.random.default_rng(rng),

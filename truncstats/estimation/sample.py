@@ -1,10 +1,13 @@
 """The rows that enter the likelihood."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from truncstats.data.grid import Grid
+from truncstats.estimation.stream import Stream
 from truncstats.numerics.arrays import Array
 
 
@@ -27,10 +30,20 @@ class Sample:
     censored: tuple[CensoredRows, ...] = ()
     n_missing: int | None = None
     grid: Grid | None = None
+    stream: Stream | None = None
+    """All the exact rows, if `exact` is only a sample of them."""
+
+    def total(self, summed: Callable[[Array], Any]) -> Any:
+        """`summed` of all the exact rows; it must add up over parts of them."""
+        return self.stream.total(summed) if self.stream else summed(self.exact)
+
+    @property
+    def n_censored(self) -> int:
+        return sum(int(group.counts.sum()) for group in self.censored)
 
     @property
     def n_rows(self) -> int:
-        return len(self.exact) + sum(int(group.counts.sum()) for group in self.censored)
+        return (self.stream.n_inside if self.stream else len(self.exact)) + self.n_censored
 
     @property
     def recorded(self) -> Array:

@@ -29,7 +29,7 @@ class Survival:
 
 
 def survival(problem: Problem, fitted: Fitted, theta_cov: Array) -> Survival:
-    solution, n = fitted.solution, int(fitted.obeys.sum())
+    solution, n = fitted.solution, fitted.n_obeying
     learned = not isinstance(problem.survival, SurvivalSet)
     if isinstance(fitted.rule.survival_set, Everything):
         # The price of the cheapest oblique cut, and three rows for chance.

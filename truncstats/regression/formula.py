@@ -79,6 +79,13 @@ class Expression:
         return self.code.startswith("C(")
 
     @property
+    def is_stateful(self) -> bool:
+        """Whether it learns from all the rows first, as center and bs do."""
+        state: dict[str, Any] = {}
+        scope = patsy.EvalEnvironment([self.namespace])
+        return bool(patsy.EvalFactor(self.code).memorize_passes_needed(state, scope))
+
+    @property
     def required(self) -> list[str]:
         """The columns in which a blank means that the row is dropped."""
         return [] if _HANDLES_BLANKS.search(self.code) else self.columns

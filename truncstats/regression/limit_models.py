@@ -12,15 +12,17 @@ from truncstats.errors import DataError, OptionError
 from truncstats.numerics.arrays import Array
 from truncstats.regression.design import ArrayDesign, Design
 from truncstats.regression.error_laws import as_law
+from truncstats.regression.learned_fit import fit_learned
 from truncstats.regression.limit_results import LimitResults
 from truncstats.regression.limited_fit import fit_limited
 from truncstats.regression.limits import NO_LIMIT, LimitRecipe
 from truncstats.regression.model import RegressionModel
 from truncstats.regression.outcome import QUANTITIES, Outcome
+from truncstats.regression.partitioned import Partitioned
 from truncstats.regression.prediction import Cases, Quantity
 from truncstats.regression.rows import WHOLE_LINE
 from truncstats.regression.solver import Fit
-from truncstats.regression.sums import Source
+from truncstats.regression.sums import Source, only_part
 from truncstats.sets.base import SurvivalSet
 from truncstats.sets.intervals import Intervals
 from truncstats.sets.line import intervals_of
@@ -96,6 +98,9 @@ class LimitModel(RegressionModel):
             left_side, scale = formulas.equation(scale_formula, "scale_formula")
             if left_side is not None:
                 raise OptionError('scale_formula takes no outcome: write "~ x".')
+        self._learns = (
+            isinstance(survival, str) and survival == "learn" and "left" not in self._keywords
+        )
         self._one_scale, law = scale_formula is None and exog_scale is None, as_law(dist, df)
         weights = {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
         recipe = LimitRecipe(
@@ -104,7 +109,7 @@ class LimitModel(RegressionModel):
             {**per_row, **weights, "offset": offset},
             self._keywords,
             law,
-            _pieces(survival),
+            _pieces(None if self._learns else survival),
             bool(inclusive),
             one_of(missing, "missing", ("drop", "raise")),
         )
@@ -125,19 +130,35 @@ class LimitModel(RegressionModel):
         return dict.fromkeys(logged, "exp")
 
     def _solve(self, source: Source, n: int, maxiter: int) -> Fit:
+        if self._learns:
+            return fit_learned(only_part(source), self._names, str(self.endog_names), maxiter)
         return fit_limited(source, n, self._names, maxiter)
+
+    def _partitioned(self, recipe: Any, frame: Any) -> Partitioned:
+        if self._learns:
+            raise OptionError("Limits cannot be learned from a Dask DataFrame. Use a sample of it.")
+        return Partitioned(frame, recipe)
+
+    def _expansion(self, params: Any) -> tuple[float, Array, Array]:
+        if self._learns:
+            raise OptionError(
+                "The likelihood depends on limits that only a fit learns. Use its llf."
+            )
+        return super()._expansion(params)
 
     def _outcome(self, fit: Fit, indices: Sequence[Array], limits: Mapping[str, Array]) -> Outcome:
         law = self._recipe.law
         law = law.at(indices[2][0]) if law.free_shape and len(indices[2]) else law
-        return Outcome(law, indices[0], np.exp(indices[1]), limits, self._recipe.pieces)
+        return Outcome(
+            law, indices[0], np.exp(indices[1]), limits, (fit.rule or self._recipe).pieces
+        )
 
     def _quantity(self, fit: Fit, which: str, q: float) -> Quantity:
         one_of(which, "which", QUANTITIES)
 
         def quantity(indices: Sequence[Array], limits: Mapping[str, Array]) -> Array:
             outcome = self._outcome(fit, indices, limits)
-            return {
+            values = {
                 "linear": lambda: outcome.location,
                 "scale": lambda: outcome.scale,
                 "prob": outcome.uncensored if "left" in self._keywords else outcome.survival,
@@ -145,6 +166,7 @@ class LimitModel(RegressionModel):
                 "observed": outcome.observed,
                 "quantile": lambda: outcome.quantile(q),
             }[which]()
+            return np.where(np.isnan(sum(indices)), np.nan, values)
 
         return quantity
 
@@ -185,6 +207,13 @@ class LimitModel(RegressionModel):
                     f"{keyword} is missing in {count(blank)}. Write {none} for no limit."
                 )
             extras[role] = values[self._used] if exog is None else values
+        if fit.rule and "floor" in extras:
+            learned = fit.rule.bounds(designs[0], extras["floor"], extras["ceiling"])
+            extras |= {
+                r: v
+                for r, v in zip(("floor", "ceiling"), learned, strict=True)
+                if keywords[r] not in given
+            }
         return Cases(designs, extras, index if inputs.labelled else None)
 
 
@@ -211,8 +240,9 @@ class TruncatedRegression(LimitModel):
         The regressors. As in statsmodels, no constant is added; without any, one is the model.
     left, right : float, array_like or str, optional
         The truncation limits. Rows at or beyond them are dropped, with a warning.
-    survival : SurvivalSet, optional
-        The outcomes that could be seen, such as a union of intervals.
+    survival : SurvivalSet or "learn", optional
+        The outcomes that could be seen, such as a union of intervals. "learn" looks for a limit
+        on either side, constant or linear in the regressors, and for gaps.
     inclusive : bool, default False
         Keep the rows that equal a limit.
     """
@@ -231,7 +261,7 @@ class TruncatedRegression(LimitModel):
         **options: Any,
     ) -> None:
         if left is None and right is None and survival is None:
-            raise OptionError("There is no default limit. Pass left=, right= or survival=.")
+            raise OptionError('There is no default limit. Pass left=, right= or survival="learn".')
         self._build(endog, exog, {"left": left, "right": right}, survival=survival, **options)
 
 

@@ -11,6 +11,12 @@ from scipy.special import chdtrc, ndtri_exp
 
 from truncstats.data.checks import whole_number
 from truncstats.numerics.arrays import Seed
+from truncstats.regression import diagnostics
+from truncstats.regression.conditional_moments import (
+    overall_features,
+    scale_features,
+    shape_features,
+)
 from truncstats.regression.limited_fit import fit_limited
 from truncstats.regression.limits import NO_LIMIT
 from truncstats.regression.outcome import Outcome
@@ -18,6 +24,9 @@ from truncstats.regression.prediction import Cases
 from truncstats.regression.results import RegressionResults
 from truncstats.regression.rows import LimitedRows, intercept
 from truncstats.regression.sums import Changed
+from truncstats.report.hypothesis import HypothesisTest
+from truncstats.report.regression_plot import plot_quantiles
+from truncstats.sets.base import SurvivalSet
 
 
 class LimitResults(RegressionResults):
@@ -113,6 +122,87 @@ class LimitResults(RegressionResults):
         if n_draws is None:
             return self._labelled(draws[:, 0], cases)
         return draws if cases.index is None else pd.DataFrame(draws, index=cases.index)
+
+    def plot_residuals(self, *, ax: Any = None, rng: Seed = 0) -> Any:
+        """Draw a normal Q-Q plot of the `quantile_residuals`, which allow for the limits.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return plot_quantiles(ax, np.asarray(self.quantile_residuals(rng)))
+
+    @property
+    def survival_set(self) -> SurvivalSet:
+        """The learned rule, as a set on the regressors that it involves and then the outcome."""
+        if (rule := self._fit.rule) is None:
+            raise AttributeError('Only a fit with survival="learn" has a survival_set.')
+        return rule.as_set(self.model.exog_names, str(self.model.endog_names))
+
+    @property
+    def goodness_of_fit(self) -> HypothesisTest:
+        """A test of the errors' law, and of the mean and the scale against the linear predictor."""
+        return self._fit.goodness or diagnostics.conditional_moment_test(
+            self, overall_features, "within the limits, the model fits", False, 1, 0
+        )
+
+    def test_normality(
+        self, *, bootstrap: bool | int = False, n_jobs: int = 1, rng: Seed = 0
+    ) -> HypothesisTest:
+        """A conditional moment test of the errors' skewness and kurtosis.
+
+        With another `dist`, that law is the null.
+
+        Parameters
+        ----------
+        bootstrap : bool or int, default False
+            Take the p-value from this many samples drawn from the fit; 499 if True.
+        n_jobs : int, default 1
+            Processes for the bootstrap; -1 for one on each core.
+        rng : int or numpy.random.Generator, default 0
+
+        Returns
+        -------
+        HypothesisTest
+        """
+        null = f"the errors are {self.model._recipe.law.title}"
+        return diagnostics.conditional_moment_test(
+            self, shape_features, null, bootstrap, n_jobs, rng
+        )
+
+    def test_heteroscedasticity(
+        self,
+        variables: Any = None,
+        *,
+        bootstrap: bool | int = False,
+        n_jobs: int = 1,
+        rng: Seed = 0,
+    ) -> HypothesisTest:
+        """A conditional moment test of whether the scale depends on some variables.
+
+        Parameters
+        ----------
+        variables : str or array_like, optional
+            A formula such as ``"~ x + z"``, or the columns themselves. By default, the regressors.
+        bootstrap, n_jobs, rng
+            As in `test_normality`.
+
+        Returns
+        -------
+        HypothesisTest
+        """
+        features = scale_features(diagnostics.scale_variables(self, variables))
+        null = "the scale of the errors does not depend on the variables"
+        return diagnostics.conditional_moment_test(self, features, null, bootstrap, n_jobs, rng)
+
+    def test_cragg(self) -> HypothesisTest:
+        """The likelihood-ratio test of a Tobit model against Cragg's probit and truncated parts.
+
+        Returns
+        -------
+        HypothesisTest
+        """
+        return diagnostics.cragg_test(self)
 
     def _notes(self) -> Iterator[str]:
         yield from self.model._recipe.describe()

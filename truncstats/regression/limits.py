@@ -69,7 +69,7 @@ class LimitRecipe:
             y, sides = self._outcome(sieve, limits)
             self._check(sieve, limits)
             y = self._snapped(sieve, y, limits)
-            lower, upper = _censored(y, sides, limits["left"], limits["right"])
+            lower, upper = censored_bounds(y, sides, limits["left"], limits["right"])
             self._note_piles(sieve, y, lower == upper, limits)
         self._truncate(sieve, y, lower, upper, limits["floor"], limits["ceiling"])
         return sieve, arrays | limits | {"lower": lower, "upper": upper}
@@ -228,7 +228,7 @@ class LimitRecipe:
                 )
 
 
-def _censored(y: Array, sides: Array, left: Array, right: Array) -> tuple[Array, Array]:
+def censored_bounds(y: Array, sides: Array, left: Array, right: Array) -> tuple[Array, Array]:
     below, above = y <= left, y >= right
     if sides.any():
         below, above = (below & (sides <= 0)) | (sides < 0), (above & (sides >= 0)) | (sides > 0)

@@ -12,6 +12,7 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModel, LikelihoodResultsWrapper
 
 from truncstats.data.checks import whole_number
+from truncstats.data.partitions import is_partitioned
 from truncstats.data.table import count, listing
 from truncstats.errors import (
     ConvergenceError,
@@ -30,7 +31,7 @@ from truncstats.regression.prediction import Cases, Quantity
 from truncstats.regression.reading import no_rows
 from truncstats.regression.rows import Rows
 from truncstats.regression.solver import Fit
-from truncstats.regression.sums import Basis, InMemory, Source, slices_of
+from truncstats.regression.sums import Basis, InMemory, Source, only_part, slices_of
 
 
 class Formulas(NamedTuple):
@@ -53,7 +54,9 @@ class RegressionModel(LikelihoodModel):
     """A likelihood in a few linear indices, with statsmodels' interface."""
 
     _results_class: type
+    _constants: list[int]
     _scale_index = 1
+    _usual_effect = "observed"
 
     @classmethod
     def from_formula(cls, formula: str, data: Any, subset: Any = None, **options: Any) -> Any:
@@ -66,12 +69,13 @@ class RegressionModel(LikelihoodModel):
         formula : str
             In patsy's language, as in statsmodels: ``"y ~ x + I(x**2) + C(group)"``.
         data : pandas.DataFrame
+            The limit models take a Dask DataFrame too, and then read it on every pass.
         subset : array_like, optional
             A mask or index labels of the rows to use.
         **options
             The constructor's keywords. Each per-row option may be a column's name.
         """
-        data = inputs_for(data).frame
+        data = data if is_partitioned(data) else inputs_for(data).frame
         caller = inspect.stack(0)[1].frame
         namespace = ChainMap(dict(caller.f_locals), caller.f_globals)
         data = data if subset is None else data.loc[subset]
@@ -87,18 +91,34 @@ class RegressionModel(LikelihoodModel):
 
     def _read(self, recipe: Any, formulas: Formulas, *arrays: Any) -> None:
         self.formula = formulas.text or None
-        self._inputs: Any = inputs_for(formulas.data if formulas.text else None, *arrays)
+        partitioned = (
+            self._partitioned(recipe, formulas.data) if is_partitioned(formulas.data) else None
+        )
+        frame = partitioned.sample() if partitioned else formulas.data
+        if any(map(is_partitioned, arrays)):
+            raise OptionError("A Dask DataFrame needs a formula. Use from_formula.")
+        self._inputs: Any = inputs_for(frame if formulas.text else None, *arrays)
         rows, designs, self._used, self._tally = recipe.read(self._inputs)
         if not len(rows):
             raise no_rows(self._tally)
         self._rows: Any = rows
         self._source: Any = InMemory(rows)
+        if partitioned:
+            self._source = replace(partitioned, recipe=replace(recipe, designs=designs))
+            self._rows, self._tally = None, self._source.tally()
         self._recipe = recipe.for_prediction(designs)
         self._warnings = tuple(recipe.warnings(self._tally))
         self._attach(rows, recipe.outcome_name)
+        if partitioned:
+            # statsmodels was shown only a sample, which must not pass for the data.
+            self.endog = self.exog = self.data.endog = self.data.exog = None
+            self._constants = [j for j in self._constants if self.exog_names[j] == "Intercept"]
         self._check_reading()
         for warning in self._warnings:
             warn(warning)
+
+    def _partitioned(self, recipe: Any, frame: Any) -> Any:
+        raise OptionError(f"{type(self).__name__} needs its data in memory. Call .compute() first.")
 
     def _check_reading(self) -> None:
         """Refuse what only the rows could show to be wrong, before any warning is given."""
@@ -154,7 +174,9 @@ class RegressionModel(LikelihoodModel):
 
     def _in_memory(self, purpose: str) -> Any:
         if self._rows is None:
-            raise OptionError(f"{purpose} needs the model's rows in memory, and it has none.")
+            raise OptionError(
+                f"{purpose} needs the model's rows in memory. They were removed, or are in Dask."
+            )
         return self._rows
 
     def _new_inputs(self, exog: Any) -> Inputs:
@@ -224,7 +246,7 @@ class RegressionModel(LikelihoodModel):
                 )
         elif cov_type == "bootstrap":
             self._in_memory("The bootstrap")
-            (rows,) = source.map(lambda rows: rows)
+            rows = only_part(source)
             refit = partial(self._refit, fit.null.shape[1], maxiter)
             cov = covariance.bootstrap(refit, rows, options, np.random.default_rng(rng))
         else:
@@ -237,7 +259,8 @@ class RegressionModel(LikelihoodModel):
         return LikelihoodResultsWrapper(results)
 
     def _grouped(self, groups: Any) -> Source:
-        rows = self._rows
+        if (rows := self._rows) is None:
+            return self._source.grouped(groups)
         if isinstance(groups, np.ndarray | list) and len(groups) == len(rows) != len(self._inputs):
             labels = pd.Series(groups)
         else:

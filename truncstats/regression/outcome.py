@@ -9,6 +9,8 @@ import numpy as np
 from truncstats.errors import OptionError
 from truncstats.numerics.arrays import Array
 from truncstats.regression.error_laws import ErrorLaw
+from truncstats.regression.rows import LimitedRows
+from truncstats.regression.sums import slices_of
 from truncstats.regression.terms import Span, span
 
 QUANTITIES = ("linear", "prob", "conditional", "observed", "quantile", "scale")
@@ -84,6 +86,14 @@ class Outcome:
 
     def quantile(self, share: Array | float) -> Array:
         return np.clip(self.latent_quantile(share), self.limits["left"], self.limits["right"])
+
+
+def outcome_of(rows: LimitedRows, theta: Array) -> Outcome:
+    parts = slices_of(design.shape[1] for design in rows.designs)
+    location, log_scale = (rows.designs[j] @ theta[parts[j]] for j in (0, 1))
+    law = rows.law.at(theta[-1]) if rows.law.free_shape else rows.law
+    limits = {role: getattr(rows, role) for role in ("left", "right", "floor", "ceiling")}
+    return Outcome(law, location + rows.offset, np.exp(log_scale), limits, rows.pieces)
 
 
 def _total(spans: Sequence[Span]) -> Array:

@@ -51,8 +51,7 @@ class Predictor:
 
     def _at(self, indices: Sequence[Array], cases: Cases) -> Array:
         with np.errstate(invalid="ignore"):
-            values = self.quantity(indices, cases.extras)
-        return np.where(np.isnan(sum(indices)), np.nan, values)
+            return self.quantity(indices, cases.extras)
 
     def gradients(self, cases: Cases) -> Array:
         """One row for each case, and one column for each parameter."""
@@ -63,7 +62,9 @@ class Predictor:
                 self._at([*indices[:j], indices[j] + move, *indices[j + 1 :]], cases)
                 for move in (-step, step)
             )
-            columns.append(design * ((high - low) / (2 * step))[:, None])
+            slope = ((high - low) / (2 * step))[:, None]
+            # An index that the prediction does not need may be blank.
+            columns.append(np.where(slope == 0, 0.0, design * slope))
         return np.hstack(columns)
 
 

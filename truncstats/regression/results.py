@@ -14,7 +14,7 @@ from truncstats.data.checks import one_of, share
 from truncstats.data.table import listing
 from truncstats.errors import OptionError, TruncstatsWarning
 from truncstats.numerics.arrays import Array
-from truncstats.regression import margeff, summary
+from truncstats.regression import margeff, picture, summary
 from truncstats.regression.covariance import Covariance
 from truncstats.regression.design import FormulaDesign
 from truncstats.regression.prediction import Cases, Prediction, Predictor
@@ -147,7 +147,7 @@ class RegressionResults(LikelihoodModelResults):
 
     def get_margeff(
         self,
-        which: str = "observed",
+        which: str | None = None,
         at: str = "overall",
         *,
         by: str = "variable",
@@ -159,8 +159,8 @@ class RegressionResults(LikelihoodModelResults):
 
         Parameters
         ----------
-        which : str, default "observed"
-            As in `predict`.
+        which : str, optional
+            As in `predict`. By default "observed", or "conditional" in a selection model.
         at : {"overall", "mean"}, default "overall"
             Average the rows' effects, or take the effect at the variables' means.
         by : {"variable", "column"}, default "variable"
@@ -177,6 +177,7 @@ class RegressionResults(LikelihoodModelResults):
         MarginalEffects
         """
         model, at_mean = self.model, one_of(at, "at", ("overall", "mean")) == "mean"
+        which = which or model._usual_effect
         by_variable = one_of(by, "by", ("variable", "column")) == "variable"
         dummy, designs = by_variable if dummy is None else dummy, model._recipe.designs
         weights, predictor = model._in_memory("get_margeff").weights, self._predictor(which, q)
@@ -269,6 +270,22 @@ class RegressionResults(LikelihoodModelResults):
     ) -> Any:
         """The same report as a ``statsmodels.iolib.summary2.Summary``."""
         return summary.second_style(self, share(alpha, "alpha"), title, float_format)
+
+    def plot(self, *, x: str | None = None, ax: Any = None) -> Any:
+        """Draw the data, with the latent mean and the mean of what is observed.
+
+        Parameters
+        ----------
+        x : str, optional
+            The column or term on the horizontal axis. By default it is the only regressor, or else
+            the linear predictor. A line that depends on other columns too is drawn as a local mean.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return picture.lines(self, x, ax)
 
     def _notes(self) -> Iterator[str]:
         yield from self._fit.notes

@@ -8,7 +8,9 @@ import numpy as np
 from truncstats.errors import TruncstatsWarning
 from truncstats.numerics import newton
 from truncstats.numerics.arrays import Array
+from truncstats.regression.learned_rule import Rule
 from truncstats.regression.sums import Basis, Source, expand
+from truncstats.report.hypothesis import HypothesisTest
 
 # In the basis, a curvature under this means a standard error of a thousand residual spreads.
 _FLAT = 1e-6
@@ -37,6 +39,9 @@ class Fit:
     """Directions in which the location's coefficients have no finite estimate."""
     warnings: tuple[TruncstatsWarning, ...] = ()
     notes: tuple[str, ...] = ()
+    rule: Rule | None = None
+    """With `goodness`, only where the limits were learned."""
+    goodness: HypothesisTest | None = None
 
     @property
     def theta(self) -> Array:

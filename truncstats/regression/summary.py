@@ -36,7 +36,10 @@ def report(results: Any, alpha: float, title: str | None) -> Summary:
     facts = dict(items[k // 2 + half * (k % 2)] for k in range(len(items)))
     notes = [
         *results._notes(),
-        *(f"Rows dropped for {why}: {number:,}" for why, number in model._tally.dropped.items()),
+        *(
+            f"Rows dropped for {why}: {number:,}"
+            for why, number in sorted(model._tally.dropped.items())
+        ),
         *(f"WARNING: {warning}" for warning in results.warnings),
     ]
     table = coefficient_table(params, bse, intervals, alpha)

@@ -28,6 +28,12 @@ class InMemory:
         return [function(self.rows)]
 
 
+def only_part(source: Source) -> Any:
+    """The rows of a source that is in memory."""
+    (rows,) = source.map(lambda rows: rows)
+    return rows
+
+
 @dataclass(frozen=True, eq=False)
 class Changed:
     """A source whose parts are changed as they are read."""

@@ -1,0 +1,89 @@
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from dask.distributed import Client, LocalCluster
+
+import truncstats as ts
+from truncstats.estimation import stream
+
+
+@pytest.fixture
+def messy(frame):
+    # The level c is absent from most partitions, and one partition has no usable row.
+    frame = frame.sort_values("g").reset_index(drop=True)
+    frame.loc[80:159, "x"] = np.nan
+    frame["y"] = frame["y"].clip(upper=3)
+    return frame.assign(
+        cap=3.0,
+        firm=[f"f{k % 23}" for k in range(400)],
+        low=np.floor(frame["latent"]),
+        high=np.floor(frame["latent"]) + 1,
+    )
+
+
+def assert_same(found, expected):
+    np.testing.assert_allclose(found.params, expected.params, rtol=1e-8)
+    np.testing.assert_allclose(found.cov_params(), expected.cov_params(), rtol=1e-8, atol=1e-12)
+    assert str(found.summary()) == str(expected.summary())
+
+
+def test_two_workers_match_the_fit_in_memory(messy, tmp_path):
+    dd.from_pandas(messy, npartitions=5).to_parquet(tmp_path)
+    options = {"left": 0, "right": "cap", "scale_formula": "~ d"}
+    formula = "y ~ x + I(x**2) + g + C(d)"
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, Client(cluster):
+        models = [
+            ts.Tobit.from_formula(formula, data, **options)
+            for data in (dd.read_parquet(tmp_path), messy)
+        ]
+        for cov in (
+            {},
+            {"cov_type": "HC1"},
+            {"cov_type": "cluster", "cov_kwds": {"groups": "firm"}},
+        ):
+            assert_same(*(model.fit(**cov) for model in models))
+
+
+@pytest.mark.filterwarnings("ignore:Dropped")
+@pytest.mark.parametrize(
+    ("model", "formula", "options"),
+    [
+        (ts.TruncatedRegression, "latent ~ x + g", {"left": 0}),
+        (ts.IntervalRegression, "~ x + C(g, Treatment('b'))", {"lower": "low", "upper": "high"}),
+    ],
+)
+def test_the_local_scheduler_matches(messy, model, formula, options):
+    fits = [
+        model.from_formula(formula, d, **options).fit() for d in (dd.from_pandas(messy, 5), messy)
+    ]
+    assert_same(*fits)
+    pd.testing.assert_series_equal(*(fit.predict(messy, "observed") for fit in fits))
+
+
+@pytest.mark.parametrize(
+    "term", ["center(x)", "bs(x, df=4)", "I(x - x.mean())", "x.shift(1)", "pd.qcut(x, 3)"]
+)
+def test_a_term_that_needs_all_the_rows_is_refused(messy, term):
+    with pytest.raises(ts.OptionError, match="one partition at a time"):
+        ts.Tobit.from_formula(f"y ~ {term}", dd.from_pandas(messy, 5), left=0)
+
+
+@pytest.mark.parametrize("columns", [["a"], ["a", "b"]])
+def test_estimate_sums_over_partitions(monkeypatch, columns):
+    monkeypatch.setattr(stream, "SAMPLE_ROWS", 300)
+    law = ts.families.Gaussian().distribution(np.ones(len(columns)))
+    box = ts.sets.Box(np.zeros(len(columns)))
+    frame = pd.DataFrame(law.truncate(box).sample(4000), columns=columns)
+    found, expected = (ts.estimate(d, survival=box) for d in (dd.from_pandas(frame, 4), frame))
+    assert ((found.params - expected.params) / expected.bse).abs().max() < (
+        0.1 if columns[1:] else 1e-4
+    )
+    np.testing.assert_allclose(found.naive.params, expected.naive.params, rtol=1e-5)
+    assert (found.nobs, found.llf) == pytest.approx((4000, expected.llf), rel=1e-3)
+    frame.loc[7, "a"] = -1.0
+    with pytest.raises(ts.DataError, match="leaves out 1 of the 4,000 rows"):
+        ts.estimate(dd.from_pandas(frame, 4), survival=box)

@@ -1,0 +1,28 @@
+"""Dask DataFrames, read one partition at a time."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import pandas as pd
+
+T = TypeVar("T")
+
+
+def is_partitioned(data: Any) -> bool:
+    dask = sys.modules.get("dask.dataframe")
+    return dask is not None and isinstance(data, dask.DataFrame | dask.Series)
+
+
+class Partitions:
+    """Work runs on the active scheduler: Dask's local one, or a distributed client's cluster."""
+
+    def __init__(self, frame: Any) -> None:
+        self._parts = frame.to_delayed()
+
+    def map(self, function: Callable[[pd.DataFrame], T]) -> list[T]:
+        import dask
+
+        # Dask would take a bare partial or dataclass apart, and search it for tasks.
+        task = dask.delayed(lambda part: function(part), pure=False)
+        return list(dask.compute(*map(task, self._parts)))
