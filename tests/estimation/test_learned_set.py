@@ -108,3 +108,11 @@ def test_macdonell_heights_are_recovered():
     assert (len(men), fit.nobs) == (3000, 1484)
     assert fit.naive.mean[0] == pytest.approx(67.1, abs=0.05)
     assert fit.params["mean[height]"] == pytest.approx(65.0, abs=0.7)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mild_cut_in_ten_dimensions_is_not_lost_among_outlying_rows(seed):
+    rng = np.random.default_rng(seed)
+    normal, x = rng.normal(size=10), rng.normal(size=(1200, 10))
+    fit = ts.estimate(x[x @ normal > -1.2816 * np.linalg.norm(normal)])
+    assert fit.survival_probability == pytest.approx(0.9, abs=0.05)

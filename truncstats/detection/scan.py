@@ -35,7 +35,7 @@ class Scanner:
     @classmethod
     def on(cls, pooled: Array) -> "Scanner":
         dim = pooled.shape[1]
-        scattered = unit(np.random.default_rng(0).standard_normal((12 * min(dim - 1, 2), dim)))
+        scattered = unit(np.random.default_rng(0).standard_normal((max(2 * dim, 16), dim)))
         if dim == 2:
             angles = np.linspace(0, np.pi, 12, endpoint=False) + 0.1
             scattered = np.column_stack([np.cos(angles), np.sin(angles)])
@@ -70,10 +70,14 @@ class Scanner:
         projector = Projector(own[:_MAX_POLISHED_ROWS], other[: 2 * _MAX_POLISHED_ROWS])
         guided = projector.halfspace_starts(), projector.slab_starts()
         seeds = np.vstack([guided[1], self.scattered])
+        if (dim := own.shape[1]) > 3:
+            seeds[-dim:] = projector.skewed(np.vstack([guided[0][1], seeds[1 - dim :]]), 7)
         first = ranking(seeds)
         tails = np.concatenate([first.low_tails().evidence, first.high_tails().evidence])
-        starts = np.vstack([guided[0], np.vstack([seeds, -seeds])[np.argsort(-tails)[:3]]])
-        normals = np.vstack([guided[0][:1], projector.halfspaces(starts, 14)])
+        starts = np.vstack(
+            [guided[0], np.vstack([seeds, -seeds])[np.argsort(-tails)[: min(2 * dim - 1, 20)]]]
+        )
+        normals = np.vstack([guided[0][:1], projector.halfspaces(starts, 10 + min(dim, 12))])
 
         gaps = first.gaps()
         chosen = np.argsort(-gaps.evidence)[:2]

@@ -60,7 +60,7 @@ def compare(
         statistic = -float(np.log(max(pvalue, 1e-300)))
 
     verdict, removed = results.NO_EVIDENCE, 0.0
-    rule: SurvivalSet = Everything()
+    rule: SurvivalSet = Everything(table.dim)
     if piles := list(find_piles(x, reference)):
         verdict, notes = results.CENSORED, [*results.pile_notes(piles, table.names), *notes]
     elif pvalue <= alpha:
@@ -72,8 +72,6 @@ def compare(
         removed = held.removed_at_least(rule_of_floor, alpha) if suspect is not None else 0.0
         if floor is None:
             notes.insert(0, _explanation(x, reference, suspect))
-    if rule.dim is None:
-        rule.dim = table.dim
     draw = partial(plot_hole, table, reference[:50_000], "reference")
     return DetectionResult(
         null, statistic, pvalue, verdict, rule, removed, alpha, method, len(x), tuple(notes), draw

@@ -99,8 +99,8 @@ class _Model:
     def __init__(
         self, chart: Chart, law: Distribution, grid: Grid | None, n: int, rng: np.random.Generator
     ) -> None:
-        self.chart, self.law, self.grid, self.size = chart, law, grid, max(3 * n, 2000)
-        self.pool = self.draw(max(6 * self.size, 100 * chart.size), rng)
+        self.chart, self.law, self.grid, self.size = chart, law, grid, max(5 * n, 2000)
+        self.pool = self.draw(max(4 * self.size, 100 * chart.size), rng)
         self.frame, self.scanner = Frame.whitening(self.pool), Scanner.on(self.pool)
         own = chart.statistics(self.pool)
         self.center, self.root = own.mean(axis=0), inverse_root(np.atleast_2d(np.cov(own.T)))

@@ -7,6 +7,8 @@ import numpy as np
 
 from truncstats.numerics.arrays import Array
 
+_FINALISTS = 5
+
 
 def unit(vectors: Array) -> Array:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-20)
@@ -30,7 +32,7 @@ class Projector:
         excess = first.T @ first / len(first) - second.T @ second / len(second)
         self._eigenvectors = np.linalg.eigh(excess)[1].T
 
-    def _contrast(self, on_positives: Array, on_reference: Array) -> Array:
+    def contrast(self, on_positives: Array, on_reference: Array) -> Array:
         """The positives' mean of weight times row, less the reference's."""
         first, second = self._tamed
         return on_positives @ first / len(first) - on_reference @ second / len(second)
@@ -40,17 +42,31 @@ class Projector:
         ones = [np.ones((1, len(z)), dtype=np.float32) for z in self._tamed]
         squares = [np.einsum("ij,ij->i", z, z)[None] - z.shape[1] - 2 for z in self._tamed]
         narrow = self._eigenvectors[:1]
-        starts = unit(np.vstack([self._contrast(*ones), self._contrast(*squares), narrow, -narrow]))
+        starts = unit(np.vstack([self.contrast(*ones), self.contrast(*squares), narrow, -narrow]))
         return np.vstack([starts, unit(starts[:1] + starts[1:2])])
 
+    def skewed(self, seeds: Array, n_steps: int = 5) -> Array:
+        """Turn each seed to where the positives are more skewed than the reference."""
+        directions = seeds.astype(np.float32)
+        for _ in range(n_steps):
+            along = (directions @ z for z in (self.positives, self.reference))
+            directions = unit(self.contrast(*(np.minimum(t * t, 6) - 1 for t in along)))
+        return directions
+
     def halfspaces(self, starts: Array, n_steps: int, skip: int = 0) -> Array:
-        """Turn each direction to put more reference rows under all but `skip` of the positives."""
+        """Turn each direction to put more reference rows under all but `skip` of the positives.
+
+        Halfway, all but the most promising few are dropped.
+        """
         directions = best = starts.astype(np.float32)
         most = np.full(len(starts), -1)
         # More reference rows than this would slow each step, and hardly steady it.
         few = slice(max(2 * self.positives.shape[1], 1000))
         cooling = np.geomspace(1, 0.05, n_steps).tolist()
-        for heat in [*cooling, 0.0]:
+        for step, heat in enumerate([*cooling, 0.0]):
+            if step == n_steps // 2:
+                leading = np.argsort(-most, kind="stable")[:_FINALISTS]
+                directions, best, most = directions[leading], best[leading], most[leading]
             own, other = directions @ self.positives, directions @ self.reference[:, few]
             edge = np.partition(own, skip, axis=1)[:, [skip]] if skip else own.min(1, keepdims=True)
             counts = np.count_nonzero(other < edge, axis=1)
@@ -78,7 +94,7 @@ class Projector:
             for z in (self.positives, self.reference):
                 along = (directions @ z - middles) / (0.6 * heat)
                 slopes.append(along * np.exp(-0.5 * np.minimum(along * along, 50)))
-            directions = _turned(directions, self._contrast(*slopes), 0.3 * heat**1.2)
+            directions = _turned(directions, self.contrast(*slopes), 0.3 * heat**1.2)
             push = slopes[0].mean(axis=1, keepdims=True) - slopes[1].mean(axis=1, keepdims=True)
             middles = middles - 0.1 * heat * np.sign(push)
         return directions

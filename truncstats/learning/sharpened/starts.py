@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
-from truncstats.learning.projections import unit
+from truncstats.learning.projections import Projector, unit
 from truncstats.learning.sharpened.arena import Cut, Face, Shape
 from truncstats.learning.sharpened.stage import Stage, shortfall
 from truncstats.numerics.arrays import Array, thin
@@ -13,6 +13,7 @@ from truncstats.numerics.newton import descent_step
 
 _BINS = 96
 _REACH = 4.8
+_POLISHED_ROWS = 5000
 
 
 class Scout:
@@ -71,12 +72,7 @@ class Scout:
         """Halfspaces, a corner and a slab, along the directions in which most is missing."""
         directions = self._directions()
         observed, expected = (_cumulative_bins(p, directions) for p in (self.rows, self.draws))
-        tails = np.concatenate(
-            [
-                shortfall(observed, expected).max(axis=1),
-                shortfall(1 - observed, 1 - expected).max(1),
-            ]
-        )
+        tails = self._tails(directions)
         signed = np.vstack([directions, -directions])
         first = signed[np.argmax(tails)]
         second = signed[np.argmax(np.where(signed @ first < 0.7, tails, -1))]
@@ -107,19 +103,26 @@ class Scout:
         if dim == 2:
             angles = np.linspace(0, np.pi, 24, endpoint=False)
             return np.vstack([seeds[:2], np.column_stack([np.cos(angles), np.sin(angles)])])
-        points = np.vstack([self.rows, self.draws])
-        signs = np.repeat(
-            [1 / len(self.rows), -1 / len(self.draws)], [len(self.rows), len(self.draws)]
-        )
-        signed = (points * signs[:, None]).astype(np.float32)
-        skewed = np.vstack([seeds, unit((points**2).sum(axis=1, keepdims=True).T @ signed)])
-        gapped = seeds
+        rows, draws = self.rows[:_POLISHED_ROWS], self.draws
+        projector = Projector(rows, draws[np.random.default_rng(0).permutation(len(draws))])
+        guided = projector.halfspace_starts()
+        skewed, gapped = projector.skewed(np.vstack([seeds, guided[1]]), 8), seeds
         for _ in range(8):
-            skewed = unit(np.minimum((skewed @ points.T) ** 2, 9) @ signed)
-            along = gapped @ points.T
-            gapped = unit(along * np.exp(-np.minimum(along**2, 30)) @ signed)
-        found = np.vstack([seeds[:dim], skewed, gapped, seeds[dim:]])
-        return found[~np.triu(np.abs(found @ found.T) > 0.998, 1).any(axis=0)]
+            along = (gapped @ z.T for z in (rows, draws))
+            gapped = unit(projector.contrast(*(t * np.exp(-np.minimum(t * t, 30)) for t in along)))
+        # A mild cut shows clearly only along almost exactly its own normal.
+        starts = np.vstack([_distinct(skewed, 0.95), guided[1], seeds[dim:], -seeds[dim:]])
+        spare = self.stage.spare_strays * len(rows) // len(self.rows) // 2
+        polished = projector.halfspaces(starts[: 3 * dim], 20, spare)
+        return _distinct(np.vstack([seeds[:dim], polished, skewed, gapped, seeds[dim:]]), 0.998)
+
+    def _tails(self, directions: Array) -> Array:
+        """The shortfall in each direction's low tail, and then in each one's high tail."""
+        observed, expected = (_cumulative_bins(p, directions) for p in (self.rows, self.draws))
+        # A "tail" that holds nearly all the draws would only point at the odd outlying row.
+        low = shortfall(observed, expected) * (expected < 0.8)
+        high = shortfall(1 - observed, 1 - expected) * (expected > 0.2)
+        return np.concatenate([low.max(axis=1), high.max(axis=1)])
 
     def balls(self, shape: Shape) -> Iterator[Cut]:
         """The inside of a ball around the data, and the outside of the emptiest ball within it."""
@@ -159,6 +162,10 @@ def split(stage: Stage, cut: Cut, index: int) -> Cut:
     shape, scale = Shape(arena.all_columns, 1), values[index].std()
     pair = (arena.face(shape, scale * (own + sign * sideways)) for sign in (-1, 1))
     return (*cut[:index], *pair, *cut[index + 1 :])
+
+
+def _distinct(directions: Array, cosine: float) -> Array:
+    return directions[~np.triu(np.abs(directions @ directions.T) > cosine, 1).any(axis=0)]
 
 
 def _squared_distances(a: Array, b: Array) -> Array:
