@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from truncstats.detect import detect_truncation
     from truncstats.estimation.estimate import estimate
     from truncstats.learning.positive_only import learn_set
+    from truncstats.loading import from_json
     from truncstats.regression.heckman import Heckman
     from truncstats.regression.limit_models import IntervalRegression, Tobit, TruncatedRegression
 
@@ -50,6 +51,7 @@ __all__ = [
     "detect_truncation",
     "estimate",
     "families",
+    "from_json",
     "learn_set",
     "learning",
     "list_decode",
@@ -64,6 +66,7 @@ _HOMES = {
     "Tobit": "regression.limit_models",
     "TruncatedRegression": "regression.limit_models",
     "estimate": "estimation.estimate",
+    "from_json": "loading",
     "Heckman": "regression.heckman",
     "list_decode": "decoding.decode",
     "detect_truncation": "detect",

@@ -1,6 +1,5 @@
 """What a family must supply: its laws, and a chart in which to fit them."""
 
-import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
@@ -8,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import pandas as pd
 
+from truncstats.data.storage import Storable
 from truncstats.data.table import Table
 from truncstats.errors import OptionError
 from truncstats.families.law import Law
@@ -63,6 +63,10 @@ class Distribution(Law):
         The boxes are censored rows. `size` is the number of nodes for each, if they are random.
         """
         raise OptionError(f"{self.family} cannot be fitted to censored rows of {self.dim} columns.")
+
+    @classmethod
+    def _rebuild(cls, **arguments: Any) -> Any:
+        return arguments.pop("family").distribution(**arguments)
 
     def _peak(self) -> tuple[float, float]:
         """The highest log density, and the shape of the gamma law of a draw's distance under it."""
@@ -167,7 +171,7 @@ class Chart(ABC):
         return np.array([self.params(theta + step).imag * 1e30 for step in steps]).T
 
 
-class Family(ABC):
+class Family(Storable, ABC):
     """A set of distributions with density proportional to ``h(x) * exp(theta @ t(x))``."""
 
     title: str
@@ -175,7 +179,8 @@ class Family(ABC):
     """Whether its members have `_peak`."""
     _by_keyword: ClassVar[dict[str, type["Family"]]] = {}
 
-    def __init_subclass__(cls, keyword: str | None = None) -> None:
+    def __init_subclass__(cls, keyword: str | None = None, kind: str | None = None) -> None:
+        super().__init_subclass__(kind)
         if keyword:
             cls._by_keyword[keyword] = cls
 
@@ -191,12 +196,15 @@ class Family(ABC):
     def _chart(self, table: Table) -> Chart:
         """Check that the family can describe the table, and choose coordinates for it."""
 
+    def _arguments(self) -> dict[str, Any]:
+        return {}
+
     def _support(self, dim: int) -> Box:
         return Box(np.full(dim, -np.inf))
 
     def _same(self, other: "Family") -> bool:
         """Whether the two families have the same members."""
-        return pickle.dumps(self) == pickle.dumps(other)
+        return type(self) is type(other) and self.to_json() == other.to_json()
 
     def _dim_for(self, size: int) -> int:
         dim = 1

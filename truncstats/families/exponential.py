@@ -19,7 +19,7 @@ from truncstats.sets.base import Limits
 from truncstats.sets.box import Box
 
 
-class ProductExponential(Family, keyword="exponential"):
+class ProductExponential(Family, keyword="exponential", kind="exponential_family"):
     """Independent exponential distributions. The natural parameters are minus the rates."""
 
     title = "Product exponential"
@@ -65,7 +65,7 @@ class ProductExponential(Family, keyword="exponential"):
         return _ExponentialChart(self, table)
 
 
-class ExponentialDistribution(Distribution):
+class ExponentialDistribution(Distribution, kind="exponential"):
     def __init__(self, family: Family, rate: Array, names: tuple[str, ...] | None) -> None:
         self.family, self.rate, self.names, self.dim = family, rate, names, len(rate)
 
@@ -84,6 +84,9 @@ class ExponentialDistribution(Distribution):
     @property
     def params(self) -> pd.Series:
         return pd.Series(self.rate.copy(), index=[f"rate[{name}]" for name in self._labels])
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"family": self.family, "rate": self.rate, "names": self.names}
 
     def _logpdf(self, x: Array) -> Array:
         return np.where((x >= 0).all(axis=1), np.log(self.rate).sum() - x @ self.rate, -np.inf)

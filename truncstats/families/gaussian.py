@@ -23,7 +23,7 @@ from truncstats.sets.base import Limits
 _MAX_VARIANCE_RATIO = 1e4
 
 
-class Gaussian(Family, keyword="gaussian"):
+class Gaussian(Family, keyword="gaussian", kind="gaussian_family"):
     """Multivariate normal distributions.
 
     The natural parameters are the coefficients in the log density of ``x[i]``, then of the free
@@ -87,6 +87,9 @@ class Gaussian(Family, keyword="gaussian"):
             raise OptionError(f"Expected {len(cov)} natural parameters, not {dim}.")
         return self.distribution(cov @ theta[:dim], cov, names=names)
 
+    def _arguments(self) -> dict[str, Any]:
+        return {"covariance": self.covariance}
+
     def _pairs(self, dim: int) -> tuple[Array, Array]:
         """The free entries of the covariance."""
         diagonal = np.arange(dim if self._kind == "diagonal" else 0)
@@ -113,7 +116,7 @@ def _precision(quadratic: Array, pairs: tuple[Array, Array], dim: int) -> Array:
     return upper + upper.T
 
 
-class GaussianDistribution(Distribution):
+class GaussianDistribution(Distribution, kind="gaussian"):
     family: Gaussian
 
     def __init__(self, family: Gaussian, frame: Frame, names: tuple[str, ...] | None) -> None:
@@ -139,6 +142,14 @@ class GaussianDistribution(Distribution):
         index = [f"mean[{name}]" for name in names]
         index += [f"cov[{names[i]},{names[j]}]" for i, j in zip(*pairs, strict=True)]
         return pd.Series(np.concatenate([self.mean, self.cov[pairs]]), index=index)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            "mean": self.mean,
+            "cov": self.cov if self.family._known is None else None,
+            "names": self.names,
+        }
 
     def _logpdf(self, x: Array) -> Array:
         z = self._frame.forward(x)

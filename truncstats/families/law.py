@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from truncstats.data.checks import whole_number
+from truncstats.data.storage import Storable
 from truncstats.data.table import as_rows, default_names
 from truncstats.numerics.arrays import Array, Seed
 from truncstats.numerics.quadrature import Nodes, panel_edges
@@ -22,7 +23,7 @@ class Confined(Protocol):
         """Points for uniform numbers, and the log of that ratio at each."""
 
 
-class Law(ABC):
+class Law(Storable, ABC):
     dim: int
     names: tuple[str, ...] | None = None
 

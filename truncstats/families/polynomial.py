@@ -35,7 +35,7 @@ MAX_DEGREE = 12
 MAX_MODES = 64
 
 
-class Polynomial(Family):
+class Polynomial(Family, kind="polynomial_family"):
     """Densities proportional to ``exp(sum(theta[k] * x**terms[k]))`` on a box.
 
     Parameters
@@ -96,6 +96,13 @@ class Polynomial(Family):
         basis = _Basis(self, np.zeros(dim), np.ones(dim))
         return PolynomialDistribution(basis, theta, as_names(names, dim))
 
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "degree": None if self.terms else self.degree,
+            "terms": self.terms,
+            "support": self.support,
+        }
+
     def _size(self, dim: int) -> int:
         return len(self.terms) if self.terms else count_terms(dim, self.degree) - 1
 
@@ -154,7 +161,7 @@ class _Basis:
         return substitution(terms, np.diag(1 / self.scale), -self.center / self.scale)[1:, 1:]
 
 
-class PolynomialDistribution(Distribution):
+class PolynomialDistribution(Distribution, kind="polynomial"):
     def __init__(self, basis: _Basis, coefficients: Array, names: tuple[str, ...] | None) -> None:
         self.family, self.names, self.dim = basis.family, names, len(basis.center)
         self._basis, self._coefficients = basis, coefficients
@@ -175,6 +182,25 @@ class PolynomialDistribution(Distribution):
     @property
     def cov(self) -> Array:
         return weighted_moments(*self._integral[1:])[1]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            "center": self._basis.center,
+            "scale": self._basis.scale,
+            "coefficients": self._coefficients,
+            "names": self.names,
+        }
+
+    @classmethod
+    def _rebuild(cls, **arguments: Any) -> "PolynomialDistribution":
+        center, scale, coefficients = (
+            finite_array(arguments[name], name) for name in ("center", "scale", "coefficients")
+        )
+        basis = _Basis(arguments["family"], center, scale)
+        if len(coefficients) != len(basis.terms) or len(scale) != len(center):
+            raise OptionError("The stored polynomial's parts do not fit together.")
+        return cls(basis, coefficients, as_names(arguments["names"], len(center)))
 
     def _energy(self, x: Array) -> Array:
         energy = np.empty(len(x))

@@ -20,7 +20,7 @@ from truncstats.sets.line import intervals_of
 _MIN_ACCEPTANCE = 0.01
 
 
-class TruncatedDistribution(Law):
+class TruncatedDistribution(Law, kind="truncated"):
     """A distribution given that a row falls in a set. Made by `Distribution.truncate`.
 
     Integrals are exact to rounding error in one dimension, and use quasi-Monte Carlo in more.
@@ -56,6 +56,9 @@ class TruncatedDistribution(Law):
     @property
     def cov(self) -> Array:
         return self._summary[2].copy()
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"distribution": self.distribution, "survival_set": self.survival_set}
 
     def _logpdf(self, x: Array) -> Array:
         inside = self.survival_set._contains(x)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from truncstats.data.table import as_rows, default_names
+from truncstats.data.storage import Storable
+from truncstats.data.table import as_names, as_rows, default_names
 from truncstats.errors import OptionError
 from truncstats.numerics.arrays import Array
 
@@ -35,7 +36,7 @@ class Limits(NamedTuple):
         return lower, upper
 
 
-class SurvivalSet(ABC):
+class SurvivalSet(Storable, ABC):
     """A rule that keeps some rows. Combine rules with ``&``, ``|`` and ``~``.
 
     Attributes
@@ -115,8 +116,14 @@ class SurvivalSet(ABC):
         return f"<{type(self).__name__}: {self}>"
 
 
-class Everything(SurvivalSet):
+class Everything(SurvivalSet, kind="everything"):
     """The rule that keeps every row."""
+
+    def __init__(self, dim: int | None = None, names: Sequence[str] | None = None) -> None:
+        self.dim, self.names = dim, as_names(names, len(names or ()))
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"dim": self.dim, "names": self.names}
 
     def _margin(self, x: Array) -> Array:
         return np.ones(len(x))
@@ -138,6 +145,9 @@ class _Combination(SurvivalSet):
                 raise OptionError(f"Cannot combine sets on different columns: {sorted(values)}.")
             setattr(self, attribute, values.pop() if values else None)
 
+    def _arguments(self) -> dict[str, Any]:
+        return {"parts": self.parts}
+
     def _margins(self, x: Array) -> Array:
         return comparable(np.array([part._margin(x) for part in self.parts]))
 
@@ -149,7 +159,7 @@ class _Combination(SurvivalSet):
         return np.concatenate([part._edges() for part in self.parts])
 
 
-class Intersection(_Combination):
+class Intersection(_Combination, kind="intersection"):
     def _contains(self, x: Array) -> Array:
         return np.all([part._contains(x) for part in self.parts], axis=0)
 
@@ -166,7 +176,7 @@ class Intersection(_Combination):
         return self._join(names, " and ", " or ")
 
 
-class Union(_Combination):
+class Union(_Combination, kind="union"):
     def _contains(self, x: Array) -> Array:
         return np.any([part._contains(x) for part in self.parts], axis=0)
 
@@ -183,9 +193,12 @@ class Union(_Combination):
         return self._join(names, " or ", " and ")
 
 
-class Complement(SurvivalSet):
+class Complement(SurvivalSet, kind="complement"):
     def __init__(self, part: SurvivalSet) -> None:
         self.part, self.dim, self.names = part, part.dim, part.names
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"part": self.part}
 
     def _contains(self, x: Array) -> Array:
         return ~self.part._contains(x)

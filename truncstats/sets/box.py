@@ -12,7 +12,7 @@ from truncstats.sets.base import Limits, SurvivalSet
 from truncstats.sets.wording import between
 
 
-class Box(SurvivalSet):
+class Box(SurvivalSet, kind="box"):
     """The rows with ``lower <= x <= upper`` in every column.
 
     Parameters
@@ -34,6 +34,9 @@ class Box(SurvivalSet):
             raise OptionError(f"Each lower limit must be under its upper limit: {lower}, {upper}.")
         self.dim = len(self.lower)
         self.names = as_names(names, self.dim)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"lower": self.lower, "upper": self.upper, "names": self.names}
 
     def _contains(self, x: Array) -> Array:
         return np.all((x >= self.lower) & (x <= self.upper), axis=1)

@@ -14,7 +14,7 @@ from truncstats.sets.base import Limits, SurvivalSet
 from truncstats.sets.wording import number
 
 
-class Ellipsoid(SurvivalSet):
+class Ellipsoid(SurvivalSet, kind="ellipsoid"):
     """The rows with ``(x - center) @ inv(shape) @ (x - center) <= radius**2``.
 
     Parameters
@@ -47,6 +47,14 @@ class Ellipsoid(SurvivalSet):
             raise OptionError(f"radius must be positive, not {radius!r}.")
         self.names = as_names(names, self.dim)
         self._frame = Frame(self.center, np.linalg.cholesky(self.shape))
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "center": self.center,
+            "shape": self.shape,
+            "radius": self.radius,
+            "names": self.names,
+        }
 
     @property
     def _reach(self) -> Array:

@@ -13,7 +13,7 @@ from truncstats.sets.base import Limits, SurvivalSet
 from truncstats.sets.wording import number, weighted_sum
 
 
-class Halfspace(SurvivalSet):
+class Halfspace(SurvivalSet, kind="halfspace"):
     """The rows with ``normal @ x >= offset``.
 
     Parameters
@@ -34,6 +34,9 @@ class Halfspace(SurvivalSet):
         self.offset = float(finite_array(offset, "offset", ndim=0))
         self.dim = len(self.normal)
         self.names = as_names(names, self.dim)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"normal": self.normal, "offset": self.offset, "names": self.names}
 
     def _margin(self, x: Array) -> Array:
         return x @ self.normal - self.offset

@@ -13,7 +13,7 @@ from truncstats.sets.box import as_bounds
 from truncstats.sets.wording import between
 
 
-class Intervals(SurvivalSet):
+class Intervals(SurvivalSet, kind="intervals"):
     """The values in any of several closed intervals.
 
     Parameters
@@ -41,6 +41,9 @@ class Intervals(SurvivalSet):
                 merged.append([start, end])
         self.intervals = np.array(merged)
         self.names = as_names(names, 1)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"intervals": self.intervals, "names": self.names}
 
     def _margin(self, x: Array) -> Array:
         depth = np.minimum(x - self.intervals[:, 0], self.intervals[:, 1] - x).max(axis=1)

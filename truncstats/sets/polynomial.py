@@ -14,7 +14,7 @@ from truncstats.sets.base import SurvivalSet
 from truncstats.sets.wording import number, weighted_sum
 
 
-class PolynomialThreshold(SurvivalSet):
+class PolynomialThreshold(SurvivalSet, kind="polynomial_threshold"):
     """The rows with ``p((x - center) / scale) >= threshold``.
 
     Parameters
@@ -51,6 +51,12 @@ class PolynomialThreshold(SurvivalSet):
         if not len(self.center) == len(self.scale) == self.dim or np.any(self.scale <= 0):
             raise OptionError("Expected one center and one positive scale for each column.")
         self.names = as_names(names, self.dim)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name)
+            for name in ("terms", "coefficients", "threshold", "center", "scale", "names")
+        }
 
     def _margin(self, x: Array) -> Array:
         values = np.empty(len(x))

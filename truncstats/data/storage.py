@@ -1,0 +1,69 @@
+"""Sets and distributions as plain JSON: a kind, and the arguments that rebuild it."""
+
+import json
+from typing import Any, ClassVar
+
+import numpy as np
+
+from truncstats.errors import DataError, OptionError, TruncstatsError
+
+FORMAT_VERSION = 1
+
+
+class Storable:
+    """A subclass that names a `kind` can be stored. A kind's name and arguments never change."""
+
+    _kinds: ClassVar[dict[str, type["Storable"]]] = {}
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind:
+            cls._kinds[kind] = cls
+
+    def _arguments(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def _rebuild(cls, **arguments: Any) -> Any:
+        return cls(**arguments)
+
+    def to_json(self) -> str:
+        """Plain JSON that `truncstats.from_json` reads, in this and every later release."""
+        return json.dumps({"format_version": FORMAT_VERSION, **_encode(self)}, allow_nan=False)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Storable):
+        kinds = [kind for kind, cls in Storable._kinds.items() if cls is type(value)]
+        if not kinds:
+            raise OptionError(f"{value!r} holds code, so it cannot be stored as JSON.")
+        return {"kind": kinds[0]} | {name: _encode(a) for name, a in value._arguments().items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _encode(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_encode(item) for item in value]
+    # JSON has no infinity, and every limit reads null as none.
+    return None if isinstance(value, float) and np.isinf(value) else value
+
+
+def decode(text: str | bytes) -> Any:
+    try:
+        document = json.loads(text)
+        if (version := document.pop("format_version")) != FORMAT_VERSION:
+            raise DataError(
+                f"The format_version is {version!r}, and this release reads {FORMAT_VERSION}. "
+                "Upgrade truncstats."
+            )
+        return _decode(document)
+    except TruncstatsError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise DataError(f"This is not JSON text from to_json ({error!r:.100}).") from None
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    cls = Storable._kinds[value.pop("kind")]
+    return cls._rebuild(**{name: _decode(argument) for name, argument in value.items()})
