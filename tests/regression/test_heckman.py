@@ -116,7 +116,7 @@ def test_weak_designs_are_named():
         model(frame, "works ~ x").fit()
     with pytest.warns(ts.TruncstatsWarning, match="rho runs to 1"):
         model(selected(500, rho=1)).fit()
-    with pytest.raises(ts.NoMaximumError, match="sure can tell"):
+    with pytest.raises(ts.NoMaximumError, match=r"sure\[T.True\] can tell"):
         model(frame.assign(sure=frame["works"] & (frame["u"] > 1)), "works ~ z + sure").fit()
     with pytest.raises(ts.DataError, match="Every row is selected"):
         model(frame.dropna())

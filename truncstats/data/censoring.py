@@ -13,13 +13,21 @@ from truncstats.errors import DataError, DataWarning, NoMaximumError, OptionErro
 Floats = NDArray[np.float64]
 
 
-def cell_bounds(data: Any, table: Table, left: Any, right: Any) -> tuple[Floats, Floats]:
-    """Bounds on each cell's true value; they are equal where the cell is not censored."""
+def cell_bounds(
+    data: Any, table: Table, left: Any, right: Any, sides: NDArray[np.int8] | None
+) -> tuple[Floats, Floats]:
+    """Bounds on each cell's true value; they are equal where the cell is not censored.
+
+    `sides` is -1 or 1 at each cell that was written as a bound.
+    """
     x = table.values
     low = _per_cell(left, "censor_left", data, table, -np.inf)
     high = _per_cell(right, "censor_right", data, table, np.inf)
     if crossed := int((low >= high).any(axis=1).sum()):
         raise OptionError(f"censor_left is not under censor_right in {count(crossed)}.")
+    if sides is not None:
+        low = np.where(sides < 0, np.maximum(x, low), np.where(sides > 0, -np.inf, low))
+        high = np.where(sides > 0, np.minimum(x, high), np.where(sides < 0, np.inf, high))
     below, above = np.empty((2, *x.shape), dtype=bool)
     for j, name in enumerate(table.names):
         below[:, j] = (x[:, j] <= low[:, j]) | rounded_to_limit(x[:, j], low[:, j], 1, name)

@@ -1,10 +1,12 @@
 """Laboratory values such as <0.5 and >2400."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truncstats.data.table import as_numbers
+from truncstats.data.table import as_frame, as_numbers
 
 BOUND = r"^\s*(<=?|>=?|≤|≥)\s*"
 
@@ -20,3 +22,16 @@ def split_bounds(column: pd.Series, name: str) -> tuple[NDArray[np.float64], NDA
         sides[bound] = np.where(sign[bound].isin(["<", "≤"]), -1, 1)
         column = column.astype(object).mask(bound, bare)
     return as_numbers(column, name), sides
+
+
+def without_bounds(data: Any) -> tuple[Any, NDArray[np.int8] | None]:
+    """A table with its bounds written as plain numbers, and each cell's side if any is a bound."""
+    frame = as_frame(data, "the data")
+    if not any(dtype.kind == "O" for dtype in frame.dtypes):
+        return data, None
+    values, sides = zip(
+        *(split_bounds(column, str(name)) for name, column in frame.items()), strict=True
+    )
+    if not np.any(sides):
+        return data, None
+    return pd.DataFrame(np.transpose(values), frame.index, frame.columns), np.transpose(sides)

@@ -41,7 +41,7 @@ def listing(items: Sequence[object], limit: int = 6) -> str:
 
 def as_table(data: Any, what: str = "the data") -> Table:
     """Rows of finite numbers."""
-    frame = _as_frame(data, what)
+    frame = as_frame(data, what)
     if 0 in frame.shape:
         raise DataError(f"There are no {'columns' if len(frame) else 'rows'} in {what}.")
     named = not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
@@ -58,7 +58,7 @@ def as_table(data: Any, what: str = "the data") -> Table:
     return Table(values, names, named)
 
 
-def _as_frame(data: Any, what: str) -> pd.DataFrame:
+def as_frame(data: Any, what: str) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, str | bytes) or np.isscalar(data) or data is None:
@@ -67,6 +67,15 @@ def _as_frame(data: Any, what: str) -> pd.DataFrame:
         return pd.DataFrame(data)
     except (ValueError, TypeError) as error:
         raise DataError(f"Expected a table of rows and columns for {what}: {error}") from None
+
+
+def name_cells(cells: pd.Series) -> str:
+    """The first few cells, each with where it is."""
+    shown = [
+        f"{str(cell)[:40]!r} ({cells.index.name or 'index'} {row})"
+        for row, cell in cells.iloc[:4].items()
+    ]
+    return listing(shown + [f"{len(cells) - 4:,} more"] * (len(cells) > 4))
 
 
 def as_numbers(column: pd.Series, name: str) -> NDArray[np.float64]:
@@ -78,9 +87,8 @@ def as_numbers(column: pd.Series, name: str) -> NDArray[np.float64]:
         numbers = pd.to_numeric(column, errors="coerce")
         if (text := column[numbers.isna() & column.notna()]).size:
             raise DataError(
-                f"Column {name} holds text in {count(len(text))}, such as "
-                f"{listing([repr(cell) for cell in pd.unique(text.astype(str))[:3]])}. "
-                "Leave the column out, or convert it to numbers."
+                f"Column {name} holds text in {count(len(text))}: {name_cells(text)}. Correct "
+                "those cells if they are numbers. Leave the column out if not."
             )
         column = numbers
     return column.to_numpy(dtype=float, na_value=np.nan)

@@ -35,7 +35,8 @@ def estimate(
     Parameters
     ----------
     data : array_like or pandas object
-        One row for each observation. With a known set, it may be a Dask DataFrame.
+        One row for each observation. With a known set, it may be a Dask DataFrame. Text such as
+        ``"<0.5"`` or ``">2400"`` marks a censored value, and then no rule is learned.
     family : {"gaussian", "exponential"} or Family, default "gaussian"
     survival : "learn", SurvivalSet, callable or None, default "learn"
         The rule that kept the rows: learned from them, given as a set or as a function of a

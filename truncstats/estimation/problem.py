@@ -8,6 +8,7 @@ import numpy as np
 from truncstats.data import checks
 from truncstats.data.censoring import cell_bounds
 from truncstats.data.grid import Grid, find_grid
+from truncstats.data.lab_values import without_bounds
 from truncstats.data.partitions import is_partitioned
 from truncstats.data.table import Table, as_table, count
 from truncstats.errors import DataError, DataWarning, OptionError, SizeError, warn
@@ -78,6 +79,9 @@ def make_problem(
                 "the set on a sample of it, and pass that as survival=."
             )
         partitions, n_rows, data = open_frame(data)
+    data, sides = without_bounds(data)
+    if sides is not None and isinstance(survival, str) and survival == "learn" and learner is None:
+        survival = None
     table, family = as_table(data), as_family(family)
     rule = _rule(survival, learner, table)
     stream = None
@@ -91,13 +95,13 @@ def make_problem(
             raise OptionError("n_missing counts draws outside a set, but survival is None.")
 
     bounds = None
-    if censor_left is not None or censor_right is not None:
+    if censor_left is not None or censor_right is not None or sides is not None:
         if learning:
             raise OptionError(
                 "The set cannot be learned from censored rows. Pass survival=None if no rows were "
                 "lost, or else the set."
             )
-        bounds = cell_bounds(data, table, censor_left, censor_right)
+        bounds = cell_bounds(data, table, censor_left, censor_right, sides)
         at_limits = np.where(np.isfinite(bounds[0]), *bounds)
         table = replace(table, values=at_limits)
     checks.require_variation(table)

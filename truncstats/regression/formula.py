@@ -12,7 +12,7 @@ import patsy
 import patsy.builtins
 
 from truncstats.data.lab_values import BOUND
-from truncstats.data.table import count, listing
+from truncstats.data.table import count, listing, name_cells
 from truncstats.errors import DataError, OptionError, TruncstatsError
 
 _MULTIPLIES = re.compile(r"\*|power|square|prod")
@@ -60,7 +60,7 @@ class Expression:
             if node.args and isinstance(node.args[0], ast.Constant)
         ]
         self.code, self.columns = code, list(dict.fromkeys(n for n in names if n in columns))
-        self.namespace = {"np": np, "pd": pd} | {
+        self.namespace = {"np": np, "pd": pd, "log": np.log, "exp": np.exp, "sqrt": np.sqrt} | {
             name: namespace[name] for name in names if name in namespace and name not in columns
         }
         for name, value in self.namespace.items():
@@ -125,10 +125,9 @@ def numbers_if_meant(column: pd.Series, name: str) -> pd.Series:
         return pd.to_numeric(column)
     like_numbers = pd.to_numeric(cells.str.replace(f"{BOUND}|[,$%€£ ]", "", regex=True), "coerce")
     if like_numbers.notna().mean() > 0.5 or tally[like_numbers.notna()].sum() > tally.sum() / 2:
-        where = column.index[column.isin(tally.index[text])]
-        shown = [f"{column.loc[[row]].iloc[0]!r} (index {row})" for row in where[:4]]
+        odd = column[column.isin(tally.index[text])]
         raise DataError(
-            f"Column {name} looks numeric but holds text in {count(len(where))}: {listing(shown)}. "
+            f"Column {name} looks numeric but holds text in {count(len(odd))}: {name_cells(odd)}. "
             f"Correct those cells, or write C({name}) if it is a category."
         )
     return column

@@ -1,0 +1,170 @@
+"""The command line's arguments. Nothing heavy is imported here, so that --help is instant."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+import truncstats as ts
+
+_EXIT = "Exit status: 0 for a result, 1 for a problem in the data, 2 for a wrong call."
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(
+            formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options
+        )
+        # argparse would take -1e3, -inf or -1,2 for an option.
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf)")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _numbers(text: str) -> list[float | None]:
+    try:
+        return [None if part.lower() in ("", "none") else float(part) for part in _names(text)]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers such as 0,none,2.5: {text!r}") from None
+
+
+def _limit(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _resolution(text: str) -> Any:
+    return text if text == "auto" else _numbers(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="truncstats", description=ts.__doc__, epilog=_EXIT)
+    parser.add_argument("--version", action="version", version=f"truncstats {ts.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands.add_parser("demo", help="recover men's heights from only those tall enough to enlist")
+
+    def command(name: str, summary: str, *examples: str) -> argparse.ArgumentParser:
+        lines = "".join(f"  truncstats {name} {example}\n" for example in examples)
+        sub = commands.add_parser(
+            name, help=summary, description=summary, epilog=f"examples:\n{lines}\n{_EXIT}"
+        )
+        sub.add_argument(
+            "file", type=Path, metavar="FILE", help="CSV, TSV, Excel, Stata or Parquet"
+        )
+        return sub
+
+    estimate = command(
+        "estimate",
+        "recover a distribution from truncated or censored rows",
+        "men.csv --columns height,finger --plot fit.png",
+        "losses.xlsx --family exponential --lower 500",
+    )
+    regress = command(
+        "regress",
+        "fit a Tobit, truncated, interval or selection regression",
+        'mroz.dta "hours ~ educ + age" --model tobit --left 0',
+        'wells.xlsx "log(tce) ~ depth" --model tobit    (with cells such as <0.5)',
+        'mroz.dta "lwage ~ educ" --model heckman --selection "inlf ~ educ + age"',
+    )
+    detect = command(
+        "detect",
+        "test whether the rows were truncated",
+        "accepted.csv --reference applicants.csv --plot hole.png",
+        "scores.csv --family gaussian",
+    )
+    for sub, add in ((estimate, _estimate), (regress, _regress), (detect, _detect)):
+        add(sub)
+        _output(sub.add_argument_group("output").add_argument)
+        _reading(sub.add_argument_group("reading files").add_argument)
+    return parser
+
+
+def _columns_and_family(add: Any) -> None:
+    add("--columns", type=_names, metavar="A,B", help="the columns to use; by default all")
+    add(
+        "--missing",
+        choices=["raise", "drop"],
+        default="raise",
+        help="what to do with rows that have a blank",
+    )
+    add("--family", choices=["gaussian", "exponential", "polynomial"], help="default: gaussian")
+    add("--degree", type=int, help="of the polynomial family; default: 4")
+    add("--save-rule", type=Path, metavar="FILE", help="keep the rule as JSON")
+
+
+def _estimate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _columns_and_family(add)
+    add("--survival", metavar="RULE", help="learn (the default), none, or a rule's JSON file")
+    for side in ("lower", "upper"):
+        add(f"--{side}", type=_numbers, metavar="X,Y", help=f"known {side} truncation limits")
+    for side in ("left", "right"):
+        add(
+            f"--censor-{side}", type=_numbers, metavar="X,Y", help=f"censoring limits on the {side}"
+        )
+    add("--tolerance", type=float, help="the share of rows that may break the rule")
+    add("--resolution", type=_resolution, metavar="X,Y", help="rounding steps, none, or auto")
+    add("--n-missing", type=int, metavar="N", help="how many draws were lost, if that is known")
+    add("--solver", choices=["auto", "newton", "psgd"])
+    add("--maxiter", type=int, metavar="N")
+
+
+def _regress(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("formula", metavar="FORMULA", help='such as "y ~ x + C(group)"; it is run as Python code')
+    add("--model", choices=["tobit", "truncated", "interval", "heckman"], required=True)
+    add("--dist", choices=["normal", "logistic", "t"], help="the errors' law; default: normal")
+    add("--df", type=float, help="degrees of freedom for t; by default estimated")
+    add("--scale-formula", metavar="FORMULA", help='a model for log sigma, such as "~ x"')
+    add("--selection", metavar="FORMULA", help="heckman: the selection equation")
+    add("--method", choices=["ml", "twostep"], help="heckman; default: ml")
+    add("--cov-type", choices=["nonrobust", "HC0", "HC1", "cluster", "bootstrap"])
+    add("--groups", metavar="COLUMN", help="cluster the errors by this column")
+    for option in ("freq-weights", "sampling-weights", "offset"):
+        add(f"--{option}", metavar="COLUMN")
+    effects = ["linear", "prob", "conditional", "observed"]
+    add("--margeff", choices=effects, help="also give average marginal effects on this")
+    add("--plot-residuals", type=Path, metavar="FILE", help="save a Q-Q plot")
+    add("--maxiter", type=int, metavar="N")
+    add = parser.add_argument_group("limits, each a number or a column").add_argument
+    for side in ("left", "right"):
+        add(f"--{side}", type=_limit, metavar="LIMIT", help="tobit: censored; truncated: cut off")
+        add(f"--{side}-censored", metavar="COLUMN", help="tobit: 1 where a row is censored")
+        add(f"--truncate-{side}", type=_limit, metavar="LIMIT", help="tobit, interval: cut off")
+    for side in ("lower", "upper"):
+        add(f"--{side}", metavar="COLUMN", help=f"interval: the {side} bound")
+    add("--survival", metavar="RULE", help="a rule's JSON file; truncated: or learn")
+    add("--inclusive", action="store_true", default=None, help="keep rows on a truncation limit")
+
+
+def _detect(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--reference", type=Path, metavar="FILE", help="rows that were not truncated")
+    add("--floor", type=float, help="for an approximate reference, such as 0.5")
+    _columns_and_family(add)
+    add("--method", choices=["scan", "learn-then-measure"])
+    add("--alpha", type=float, help="the level; default: 0.05")
+    add("--n-resamples", type=int, metavar="N", help="default: 199")
+    add("--n-jobs", type=int, metavar="N", help="processes; by default all, on long work")
+
+
+def _output(add: Any) -> None:
+    add("--format", choices=["text", "latex", "html", "csv", "json"], default="text")
+    add("--json", dest="format", action="store_const", const="json", help="same as --format json")
+    add("--plot", type=Path, metavar="FILE", help="save a picture: .png, .pdf or .svg")
+    add("--rng", type=int, default=0, metavar="SEED", help="default: 0")
+
+
+def _reading(add: Any) -> None:
+    add("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16; default: UTF-8")
+    add("--sep", help="the separator, or the word tab; by default found")
+    add(
+        "--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma; by default found"
+    )
+    add("--header-line", type=int, metavar="N", help="the line that names the columns")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--na", action="append", default=[], metavar="TEXT", help="a mark for missing, such as -99")
