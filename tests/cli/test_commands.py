@@ -90,7 +90,7 @@ def test_tables(run, form, mark):
         ("estimate cut.csv --lower 0,none", 1, "--tolerance"),
         ("estimate cut.csv --lower 0,1,2", 2, "one limit for each column"),
         ("regress typo.csv y~x --model tobit --left 0", 1, "'1o' (line 4)"),
-        ("regress mroz.dta hours~edu --model tobit --left 0", 1, "edu"),
+        ("regress mroz.dta hours~edu --model tobit --left 0", 1, "Did you mean educ"),
         ("regress mroz.dta hours~educ --model tobit", 2, "--left"),
         ("regress mroz.dta hours~educ --model truncated --lower age", 2, "does not apply"),
         ("regress mroz.dta hours~educ --model tobit --left 0 --maxiter 1", 1, "NOT converge"),

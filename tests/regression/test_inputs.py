@@ -126,3 +126,10 @@ def test_misspelt_keywords_raise(frame):
             call()
     with pytest.raises(ts.OptionError):
         fit.model.fit(cov_type="cluster", cov_kwds={"group": "g"})
+
+
+@pytest.mark.parametrize("typo", ["A", "a ", "\uff41"])
+def test_a_level_that_is_typed_in_two_ways_is_named(frame, typo):
+    frame.loc[frame.index[:30], "g"] = typo
+    with pytest.warns(ts.DataWarning, match="differ only in how they are typed"):
+        ts.Tobit.from_formula("y ~ g", frame, left=0)

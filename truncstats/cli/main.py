@@ -1,5 +1,6 @@
 """The `truncstats` command."""
 
+import io
 import re
 import sys
 import warnings
@@ -13,6 +14,8 @@ _MODELS = {"ts.Tobit": "--model tobit", "ts.estimate": "truncstats estimate"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     if args.command == "demo":
         from truncstats.cli.demo import demo
 

@@ -47,11 +47,13 @@ def overall_features(rows: LimitedRows, outcome: Outcome) -> Array:
     return np.hstack([p, p[:, 1:3] * t, p[:, :2] * t * t])
 
 
-def scale_features(variables: Array) -> Features:
-    """The score of log sigma, times each variable."""
+def scale_features(variables: Array, bounded: bool) -> Features:
+    """The score of log sigma, times each variable; or a bounded stand-in, for the outer product."""
     z = (variables - variables.mean(axis=0)) @ inverse_root(np.atleast_2d(np.cov(variables.T)))
 
     def features(rows: LimitedRows, outcome: Outcome) -> Array:
+        if bounded:
+            return z * _smooth(rows, outcome, 2)[:, 1:]
         fixed = replace(rows, law=outcome.law)
         with np.errstate(all="ignore"):
             terms = fixed.terms([outcome.location - rows.offset, np.log(outcome.scale)])

@@ -4,9 +4,11 @@ import copy
 import copyreg
 import io
 import pickle
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import cloudpickle
 import numpy as np
@@ -14,7 +16,7 @@ import pandas as pd
 import patsy
 
 from truncstats.data.table import as_numbers, count, listing
-from truncstats.errors import DataError, OptionError
+from truncstats.errors import DataError, DataWarning, OptionError
 from truncstats.numerics.arrays import Array
 from truncstats.regression.formula import Expression, explained, numbers_if_meant
 from truncstats.regression.inputs import Inputs
@@ -94,6 +96,18 @@ class FormulaDesign:
         if not design.names:
             raise OptionError("The formula has no terms. For an intercept alone, write ~ 1.")
         return design
+
+    def lookalikes(self) -> Iterator[DataWarning]:
+        """Warnings of levels that are probably one level, typed in two ways."""
+        for factor, info in self.info.factor_infos.items():
+            spellings = defaultdict(list)
+            for level in info.categories or ():
+                spellings[normalize("NFKC", str(level)).casefold().strip(" .")].append(repr(level))
+            if alike := [listing(levels) for levels in spellings.values() if len(levels) > 1]:
+                yield DataWarning(
+                    f"In {factor.code}, {alike[0]} differ only in how they are typed, but count as "
+                    "separate levels. If they are one, spell them alike."
+                )
 
     def with_numbers(self, frame: pd.DataFrame) -> pd.DataFrame:
         text = [c for c in self.numeric if c in frame.columns and frame[c].dtype.kind == "O"]

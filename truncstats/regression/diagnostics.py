@@ -29,13 +29,18 @@ def rows_of(results: Any) -> LimitedRows:
     return only_part(results._fit.source)
 
 
+def can_simulate(model: Any) -> bool:
+    """Whether it is known how any outcome of any row would have been recorded."""
+    recipe = model._recipe
+    sides = (recipe.knows(role, model._tally) for role in ("left", "right"))
+    return "lower" not in recipe.options and all(sides)
+
+
 def conditional_moment_test(
     results: Any, features: Features, null: str, bootstrap: Any, n_jobs: int, rng: Seed
 ) -> HypothesisTest:
     model, rows, fit = results.model, rows_of(results), results._fit
-    known = "lower" not in model._recipe.options and all(
-        model._recipe.knows(role, model._tally) for role in ("left", "right")
-    )
+    known = can_simulate(model)
     if not bootstrap:
         return moment_test(rows, fit, features, null, known)
     if not known or np.any(rows.weights != 1):

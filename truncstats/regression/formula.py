@@ -1,6 +1,8 @@
 """Formulas: what they read from a frame, and the values of their factors."""
 
 import ast
+import builtins
+import difflib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -31,8 +33,6 @@ def explained(what: str) -> Iterator[None]:
     except Exception as error:
         cause = error.__cause__ or error
         text = " ".join(str(getattr(cause, "message", cause)).split())
-        if isinstance(cause, NameError):
-            text += '. Check the spelling; write a name with spaces as Q("my column")'
         raise DataError(f"Could not evaluate {what}: {text}.") from None
 
 
@@ -50,8 +50,12 @@ class Expression:
     """The code of one factor, with what it needs from the caller's namespace."""
 
     def __init__(self, code: str, columns: pd.Index, namespace: Mapping[str, Any]) -> None:
-        with explained(code):
+        try:
             nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
+        except SyntaxError:
+            raise OptionError(
+                f'Could not read {code!r}. Join terms with +, and write a name with spaces as Q("my column").'
+            ) from None
         names = [node.id for node in nodes if isinstance(node, ast.Name)]
         names += [
             str(node.args[0].value)
@@ -63,6 +67,15 @@ class Expression:
         self.namespace = {"np": np, "pd": pd, "log": np.log, "exp": np.exp, "sqrt": np.sqrt} | {
             name: namespace[name] for name in names if name in namespace and name not in columns
         }
+        local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        local |= {
+            node.id
+            for node in nodes
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        }
+        known = {*columns, *self.namespace, *local, *vars(builtins), *patsy.builtins.__all__}
+        if unknown := [name for name in names if name not in known]:
+            raise _no_column(unknown[0], columns)
         for name, value in self.namespace.items():
             if isinstance(value, pd.Series | pd.DataFrame):
                 raise DataError(
@@ -110,6 +123,19 @@ class Expression:
         scope = patsy.EvalEnvironment([self.namespace, vars(patsy.builtins)])
         with explained(self.code):
             return scope.eval(self.code, inner_namespace=self.prepared(frame))
+
+
+def _no_column(name: str, columns: pd.Index) -> DataError:
+    by_case = {str(column).lower(): column for column in columns}
+    close = [by_case[match] for match in difflib.get_close_matches(name.lower(), by_case, 3)]
+    hint = (
+        f"Did you mean {' or '.join(map(str, close))}?"
+        if close
+        else f"There are {listing(list(columns), 12)}."
+    )
+    spaces = ' Write a name with spaces or signs as Q("my column").'
+    odd = any(not str(column).isidentifier() for column in close or columns)
+    return DataError(f"The formula uses {name}, which is not a column. {hint}{spaces * odd}")
 
 
 def numbers_if_meant(column: pd.Series, name: str) -> pd.Series:

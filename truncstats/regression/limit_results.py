@@ -191,7 +191,8 @@ class LimitResults(RegressionResults):
         -------
         HypothesisTest
         """
-        features = scale_features(diagnostics.scale_variables(self, variables))
+        values = diagnostics.scale_variables(self, variables)
+        features = scale_features(values, not diagnostics.can_simulate(self.model))
         null = "the scale of the errors does not depend on the variables"
         return diagnostics.conditional_moment_test(self, features, null, bootstrap, n_jobs, rng)
 

@@ -107,7 +107,8 @@ class RegressionModel(LikelihoodModel):
             self._source = replace(partitioned, recipe=replace(recipe, designs=designs))
             self._rows, self._tally = None, self._source.tally()
         self._recipe = recipe.for_prediction(designs)
-        self._warnings = tuple(recipe.warnings(self._tally))
+        typos = (w for d in designs if isinstance(d, FormulaDesign) for w in d.lookalikes())
+        self._warnings = (*recipe.warnings(self._tally), *typos)
         self._attach(rows, recipe.outcome_name)
         if partitioned:
             # statsmodels was shown only a sample, which must not pass for the data.

@@ -159,7 +159,8 @@ class Sieve:
 
     def require_some(self) -> None:
         if not self.keep.any():
-            raise no_rows(self.tally)
+            empty = [name for name, column in self.inputs.frame.items() if column.isna().all()]
+            raise no_rows(self.tally, empty)
 
     def chosen(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
         rows = self.rows
@@ -174,6 +175,11 @@ def outcome_label(endog: Any) -> str:
     return endog.code if isinstance(endog, Expression) else label(endog, "y")
 
 
-def no_rows(tally: Tally) -> DataError:
+def no_rows(tally: Tally, empty: Sequence[str] = ()) -> DataError:
     reasons = listing([f"{number:,} for {reason}" for reason, number in tally.dropped.items()])
-    return DataError(f"No rows are left: dropped {reasons}." if reasons else "There are no rows.")
+    if not reasons:
+        return DataError("There are no rows.")
+    return DataError(
+        f"No rows are left: dropped {reasons}."
+        + f" {listing(empty)}: blank throughout." * bool(empty)
+    )
