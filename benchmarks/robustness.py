@@ -40,6 +40,20 @@ def untruncated(args: argparse.Namespace) -> None:
         table.row(*case, len(found), percent(found["uncut"]), percent(found["warned"]))
 
 
+def column_rules(args: argparse.Namespace) -> None:
+    def run(dim: int, rng: Rng) -> dict[str, Any]:
+        z = Whitened(dim, rng)
+        rule, rows = z.column_above(-0.7, 0) & ~z.column_above(1, 1), z.law.sample(4000, rng)
+        found = ts.estimate(rows[rule.contains(rows)][:2000]).survival_set
+        ends = np.isfinite([found.lower, found.upper]) if isinstance(found, ts.sets.Box) else 0
+        return {"exact": np.array_equal(ends, np.eye(2, dim))}
+
+    table = Table("Limits on two columns, n = 2,000", "Runs", "Returned as exactly that, %")
+    for dim in (2, 5)[: 1 if args.smoke else None]:
+        found = repeat(partial(run, dim), f"columns {dim}", args)
+        table.row(f"d = {dim}", len(found), percent(found["exact"]))
+
+
 OTHER_LAWS: dict[str, Callable[[tuple[int, int], Rng], np.ndarray]] = {
     "t, 5 df": lambda size, rng: rng.standard_t(5, size),
     "lognormal, sigma 0.3": lambda size, rng: rng.lognormal(0, 0.3, size),
@@ -184,7 +198,10 @@ def censoring(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    studies = {f.__name__: f for f in (untruncated, wrong_family, rounding, strays, censoring)}
+    studies = {
+        f.__name__: f
+        for f in (untruncated, column_rules, wrong_family, rounding, strays, censoring)
+    }
     args = options(__doc__, runs=100, parts=studies)
     for part in args.parts:
         studies[part](args)

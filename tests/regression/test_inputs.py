@@ -89,7 +89,7 @@ def test_an_undefined_term_is_reported(frame):
     ("formula", "options", "words"),
     [
         ("y ~ x", {"left": None}, "no default limit"),
-        ("y ~ wage", {}, "wage.* not defined"),
+        ("y ~ wage", {}, "wage, which is not a column"),
         ("y ~ x +", {}, "Could not read"),
         ("~ x", {}, "needs an outcome"),
         ("y ~ np.log(d)", {}, r"np.log\(d\): infinite in"),

@@ -54,7 +54,8 @@ class Expression:
             nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
         except SyntaxError:
             raise OptionError(
-                f'Could not read {code!r}. Join terms with +, and write a name with spaces as Q("my column").'
+                f"Could not read {code!r}. Join terms with +, and "
+                'write a name with spaces as Q("my column").'
             ) from None
         names = [node.id for node in nodes if isinstance(node, ast.Name)]
         names += [

@@ -14,6 +14,7 @@ from truncstats.numerics.polynomials import Basis
 # Beyond this the search gains little: the final set is moved to fit all the rows anyway.
 MAX_ROWS = 20_000
 PRICE_PER_COEFFICIENT = 2.5
+_PRICE_OF_A_TILT = 3.0
 
 
 class Shape(NamedTuple):
@@ -119,6 +120,8 @@ class Arena:
         for face in cut:
             total += PRICE_PER_COEFFICIENT * face.shape.n_coefficients
             total += log(comb(self.dim, len(face.shape.columns)))
+            # People write rules on single columns, so a slight tilt needs clear evidence.
+            total += _PRICE_OF_A_TILT * (face.shape.degree == 1 and len(face.shape.columns) > 1)
             # A curved face can sit among the data, where there are about n gaps to choose from.
             total += log(self.n) * (0.5 if face.shape.degree == 1 else 1.0)
         return total * (1 + self.noise) / 2 + self.surcharge * self.n
