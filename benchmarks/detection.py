@@ -13,7 +13,7 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 import truncstats as ts
-from benchmarks.harness import Table, options, percent, repeat, seconds
+from benchmarks.harness import Table, percent, repeat, run_studies, seconds
 from truncstats.numerics.arrays import Array
 
 Rng = np.random.Generator
@@ -251,10 +251,7 @@ def speed(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    studies = {f.__name__: f for f in (level, exact, approximate, no_reference, speed)}
-    args = options(__doc__, runs=100, parts=studies)
-    for part in args.parts:
-        studies[part](args)
+    run_studies(__doc__, 100, level, exact, approximate, no_reference, speed)
 
 
 if __name__ == "__main__":

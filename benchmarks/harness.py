@@ -27,6 +27,14 @@ def options(description: str | None, runs: int, parts: Iterable[str] = ()) -> ar
     return args
 
 
+def run_studies(description: str | None, runs: int, *studies: Callable[[Any], None]) -> None:
+    """Run the studies that --parts names."""
+    by_name = {study.__name__: study for study in studies}
+    args = options(description, runs, by_name)
+    for part in args.parts:
+        by_name[part](args)
+
+
 def repeat(
     run: Callable[[np.random.Generator], dict[str, Any]],
     label: str,

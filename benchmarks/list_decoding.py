@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.mixture import GaussianMixture
 
 import truncstats as ts
-from benchmarks.harness import Table, options, repeat
+from benchmarks.harness import Table, repeat, run_studies
 from benchmarks.scenarios import Whitened
 from truncstats.numerics.arrays import Array
 
@@ -140,10 +140,7 @@ def learning(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    studies = {f.__name__: f for f in (gaussian, exponential, learning)}
-    args = options(__doc__, runs=40, parts=studies)
-    for part in args.parts:
-        studies[part](args)
+    run_studies(__doc__, 40, gaussian, exponential, learning)
 
 
 if __name__ == "__main__":

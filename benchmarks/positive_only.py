@@ -11,7 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.svm import OneClassSVM
 
 import truncstats as ts
-from benchmarks.harness import Table, options, repeat
+from benchmarks.harness import Table, repeat, run_studies
 from truncstats.numerics.arrays import Array
 
 Rng = np.random.Generator
@@ -131,10 +131,7 @@ def real(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    studies = {f.__name__: f for f in (simulated, real)}
-    args = options(__doc__, runs=3, parts=studies)
-    for part in args.parts:
-        studies[part](args)
+    run_studies(__doc__, 3, simulated, real)
 
 
 if __name__ == "__main__":

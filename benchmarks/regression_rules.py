@@ -10,7 +10,7 @@ import pandas as pd
 import statsmodels.formula.api as smf
 
 import truncstats as ts
-from benchmarks.harness import Table, options, percent, ratio, repeat
+from benchmarks.harness import Table, percent, ratio, repeat, run_studies
 
 Rng = np.random.Generator
 FORMULA = "y ~ a + b + d"
@@ -167,10 +167,7 @@ def limit_test(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    studies = {f.__name__: f for f in (learned_limits, tests, limit_test)}
-    args = options(__doc__, runs=100, parts=studies)
-    for part in args.parts:
-        studies[part](args)
+    run_studies(__doc__, 100, learned_limits, tests, limit_test)
 
 
 if __name__ == "__main__":

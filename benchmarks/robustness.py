@@ -11,7 +11,7 @@ from scipy import stats
 
 import truncstats as ts
 from benchmarks.accuracy import covers
-from benchmarks.harness import Table, options, percent, ratio, repeat
+from benchmarks.harness import Table, percent, ratio, repeat, run_studies
 from benchmarks.scenarios import CORE, Scenario, Whitened, gaussian, total_variation
 from truncstats.sets.base import Everything
 
@@ -198,13 +198,7 @@ def censoring(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    studies = {
-        f.__name__: f
-        for f in (untruncated, column_rules, wrong_family, rounding, strays, censoring)
-    }
-    args = options(__doc__, runs=100, parts=studies)
-    for part in args.parts:
-        studies[part](args)
+    run_studies(__doc__, 100, untruncated, column_rules, wrong_family, rounding, strays, censoring)
 
 
 if __name__ == "__main__":
