@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from truncstats.data.checks import one_of, share, whole_number
+from truncstats.data.checks import one_of, row_numbers, share, whole_number
 from truncstats.data.table import as_table
 from truncstats.detection.outcome_limit import against_no_limit
 from truncstats.detection.results import DetectionResult
+from truncstats.detection.tidying import on_one_grid, repeated_rows
 from truncstats.detection.with_reference import MAX_RESAMPLED_ROWS, compare
 from truncstats.detection.without_reference import against_family
-from truncstats.errors import OptionError, SizeError, TruncstatsWarning
+from truncstats.errors import OptionError, SizeError, TruncstatsWarning, warn
 from truncstats.estimation.estimate import estimate
 from truncstats.families.base import as_family
 from truncstats.learning import ConstrainedRegression, Learner
@@ -98,16 +99,24 @@ def detect_truncation(
         )
     n = len(table.values)
     table = replace(table, values=table.values[canonical_order(table.values)])
+    rows, notes = None, list[str]()
     if reference is not None:
         size = max(5 * n, 4000) if 6 * n <= MAX_RESAMPLED_ROWS else max(n, min(5 * n, 500_000))
-        rows = reference_rows(reference, table, size, resampling.rng)
+        table, rows, notes = on_one_grid(
+            table, reference_rows(reference, table, size, resampling.rng)
+        )
+    for warning in (*row_numbers(table), *repeated_rows(table, rows)):
+        notes.append(f"WARNING: {warning}")
+        warn(warning)
+    if rows is not None:
         learner = learner or (ConstrainedRegression() if published else None)
-        return compare(table, rows, floor, learner, alpha, resampling)
-
-    family = as_family("gaussian" if family is None else family)
-    frame = pd.DataFrame(table.values, columns=table.names if table.named else None)
-    fit = partial(estimate, frame, family=family, progress=progress, rng=resampling.rng)
-    return against_family(table, family, partial(_quietly, fit), alpha, resampling)
+        test = compare(table, rows, floor, learner, alpha, resampling)
+    else:
+        family = as_family("gaussian" if family is None else family)
+        frame = pd.DataFrame(table.values, columns=table.names if table.named else None)
+        fit = partial(estimate, frame, family=family, progress=progress, rng=resampling.rng)
+        test = against_family(table, family, partial(_quietly, fit), alpha, resampling)
+    return replace(test, notes=(*test.notes, *notes))
 
 
 def _on_regression(fit: Any, alpha: float, resampling: Resampling) -> DetectionResult:

@@ -84,3 +84,13 @@ def test_a_line_with_too_many_cells_is_named(tmp_path):
 def test_bounds_and_stray_text_stay_text(tmp_path):
     frame = read(tmp_path, "a;b\n<0,5;1,5\n2,5;oops\n>2.400;3,5\n")
     assert frame.to_dict("list") == {"a": ["<0.5", "2.5", ">2400"], "b": ["1.5", "oops", "3.5"]}
+
+
+def test_stray_quotes_do_not_swallow_rows(tmp_path):
+    with pytest.raises(ts.DataError, match="row 3 runs on over 2 lines"):
+        read(tmp_path, 'a,note\n1,ok\n2,"\n3,ok\n4,"\n5,ok\n')
+
+
+def test_a_row_of_totals_is_not_data(tmp_path):
+    with pytest.warns(ts.DataWarning, match="Left out Total and Mean"):
+        assert list(read(tmp_path, "Site,2024\nid,a\nx,1\ny,3\nTotal,4\nMean,2\n")["a"]) == [1, 3]

@@ -123,3 +123,16 @@ def test_stopping_early_keeps_the_level():
 
 def test_the_result_does_not_depend_on_the_number_of_processes():
     assert detect(X[:60], X[60:200], n_jobs=2).pvalue == detect(X[:60], X[60:200], n_jobs=1).pvalue
+
+
+def test_rounding_in_one_sample_is_no_hole():
+    rounded, exact = np.round(10 * X[:600, 1]), 10 * REFERENCE[:, 1]
+    for pair in ((rounded, exact), (exact, rounded), (rounded, stats.norm(0, 10))):
+        assert detect(*pair).pvalue > 0.05
+
+
+def test_identifiers_and_duplicates_are_named():
+    with pytest.warns(ts.DataWarning, match="x1 looks like an identifier"):
+        detect(np.column_stack([np.arange(100), X[:100, 0]]), REFERENCE[:100], floor=0.5)
+    with pytest.warns(ts.DataWarning, match="200 rows repeat others"):
+        detect(np.repeat(X[:100], 3, axis=0), REFERENCE, floor=0.5)

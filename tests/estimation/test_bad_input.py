@@ -48,3 +48,17 @@ WIDE = np.random.default_rng(0).normal(size=(300, 70))
 def test_bad_input_is_named(data, options, error, words):
     with pytest.raises(error, match=words):
         ts.estimate(data, **options)
+
+
+def test_a_code_for_a_blank_is_named_or_tolerated():
+    x = np.random.default_rng(0).normal([50, 0], [10, 1], (900, 2))
+    x = np.vstack([x[x[:, 1] > -0.5], [99999, 0]])
+    with pytest.warns(ts.MisfitWarning, match="x1 = 99999"):
+        ts.estimate(x)
+    fit = ts.estimate(x, tolerance=0.01)
+    assert np.all(np.abs(fit.params - [50, 0, 100, 0, 1]) < 3 * fit.bse)
+
+
+def test_a_limit_that_removes_nothing_is_no_extrapolation():
+    x = np.random.default_rng(0).normal([55, 0], [7, 1], (500, 2))
+    assert ts.estimate(x, survival=ts.sets.Box([0, None])).survival_conf_int()[0] > 0.99

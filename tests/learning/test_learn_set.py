@@ -83,3 +83,8 @@ def test_sets_that_only_memorise_fail_the_coverage_check():
     memoriser = ts.learning.PessimisticERM(lambda own, _: lambda x: np.isin(x[:, 0], own[:, 0]))
     with pytest.raises(ts.DataError, match="No reference passed the coverage check"):
         ts.learn_set(POSITIVES, [WIDE, FRESH], learner=memoriser)
+
+
+def test_one_wild_row_does_not_hide_the_rule():
+    rows = FRESH[:1000][FRESH[:1000, 1] > -0.5]
+    assert str(ts.learn_set(np.vstack([rows, [99999, 0]]), WIDE)) == "x2 >= -0.5"

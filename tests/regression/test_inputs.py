@@ -36,7 +36,7 @@ def test_arrays_and_frames_give_the_formulas_fit(frame):
 
 def test_a_blank_drops_its_row_from_every_input(frame):
     frame = frame.assign(
-        cap=2 + frame["d"], w=1.0 + frame["d"], z=frame["x"] ** 2, id=frame.index % 7
+        cap=2 + frame["d"], w=1.0 + frame["d"], z=frame["x"] ** 2, id=frame.index % 9
     )
     holes = frame.copy()
     for k, column in enumerate(["x", "y", "g", "w", "z"]):
@@ -133,3 +133,39 @@ def test_a_level_that_is_typed_in_two_ways_is_named(frame, typo):
     frame.loc[frame.index[:30], "g"] = typo
     with pytest.warns(ts.DataWarning, match="differ only in how they are typed"):
         ts.Tobit.from_formula("y ~ g", frame, left=0)
+
+
+@pytest.mark.parametrize("term", ["I(d^2)", "d^2", "x**2", "np.exp(x) + x ** 3"])
+def test_a_power_as_stata_or_r_writes_it_is_refused(frame, term):
+    with pytest.raises(ts.OptionError, match=r"I\(x ?\*\* ?\d\)"):
+        ts.Tobit.from_formula(f"y ~ {term}", frame, left=0)
+
+
+def test_a_date_is_not_a_category_unless_asked(frame):
+    frame["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(400), "D")
+    with pytest.raises(ts.DataError, match="holds dates"):
+        ts.Tobit.from_formula("y ~ day", frame, left=0)
+    fit = ts.Tobit.from_formula("y ~ (x + d)**2 + C(day.dt.year)", frame, left=0).fit()
+    assert {"C(day.dt.year)[T.2021]", "x:d"} < set(fit.params.index)
+
+
+def test_mishandled_non_detects_are_named(frame):
+    value = np.exp(frame["latent"])
+
+    def model(cell, left):
+        cells = frame.assign(c=value.astype(object).mask(value < 0.5, cell))
+        return ts.Tobit.from_formula("log(c) ~ x", cells, left=left)
+
+    with pytest.raises(ts.DataError, match="Write a non-detect with its limit"):
+        model("ND", np.log(0.5))
+    with pytest.warns(ts.DataWarning, match="No row is censored"):
+        model(np.nan, np.log(0.5))
+    with pytest.warns(ts.DataWarning, match=r"on the scale of log\(c\)"):
+        model("<0.5", 0.5)
+
+
+def test_few_clusters_are_named(frame):
+    with pytest.warns(ts.DataWarning, match="only 3 groups"):
+        ts.Tobit.from_formula("y ~ x", frame, left=0).fit(
+            cov_type="cluster", cov_kwds={"groups": "g"}
+        )

@@ -49,7 +49,7 @@ def _as_flags(message: str, options: Collection[str]) -> str:
         value = {"True": "", "None": "none"}.get(value, value if " " in value else value.strip('"'))
         return f"--{name.replace('_', '-')} {value}".strip() if name in options else match[0]
 
-    message = re.sub(r'\b(\w+)=("[^"]*"|[\w.]*\w)?', flag, " ".join(message.split()))
+    message = re.sub(r'\b(\w+)=("[^"]*"|-?[\w.]*\w)?', flag, " ".join(message.split()))
     if "columns" in options:
         message = re.sub(r"(Leave [\w ]+ out)", r"\1 with --columns", message)
     for name, words in _MODELS.items():

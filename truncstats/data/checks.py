@@ -1,6 +1,6 @@
 """Checks on tables and options that several jobs share."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truncstats.data.table import Table, count, listing
-from truncstats.errors import DataError, OptionError
+from truncstats.errors import DataError, DataWarning, OptionError
 
 
 def require_rows(n_rows: int, needed: int, purpose: str) -> None:
@@ -93,3 +93,14 @@ def covariance_matrix(value: Any, name: str, dim: int | None = None) -> NDArray[
     if np.abs((matrix - matrix.T) / np.outer(scale, scale)).max() > 1e-8:
         raise OptionError(f"{name} must be symmetric.")
     return matrix
+
+
+def row_numbers(table: Table) -> Iterator[DataWarning]:
+    """Warnings of columns of whole numbers that never repeat, where measurements often would."""
+    for name, column in zip(table.names, table.values.T, strict=True):
+        n = len(column)
+        if n * n > 40 * np.ptp(column) and not np.any(column % 1) and len(np.unique(column)) == n:
+            yield DataWarning(
+                f"Column {name} looks like an identifier, whose edges would pass for truncation. "
+                "Leave it out."
+            )

@@ -17,6 +17,7 @@ from truncstats.errors import DataError, DataWarning, OptionError, TruncstatsErr
 
 _SEPARATORS = "\t;|,"
 _HEAD = 200
+_TOTALS = r"(?i)(?:(?:grand )?totals?|sum|mean|average|median|min|max|sd|std\.? ?dev\.?|count):?"
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,14 @@ def read_table(path: Path, options: FileOptions) -> pd.DataFrame:
     grid = grid.loc[grid.ne("").any(axis=1), grid.ne("").any(axis=0)]
     if len(grid) < 2:
         raise DataError(f"{path.name} has no rows of data.")
-    return typed_columns(_below_header(grid, options.header_line), options.decimal, sep, options.na)
+    body = _without_totals(_below_header(grid, options.header_line))
+    if (
+        body.shape[1] == 1
+        and len(body)
+        and (blank := body.index[-1] - body.index[0] + 1 - len(body))
+    ):
+        warn(DataWarning(f"Skipped {count(blank, 'blank line')} among the values of {path.name}."))
+    return typed_columns(body, options.decimal, sep, options.na)
 
 
 def _typed_file(path: Path, suffix: str, options: FileOptions) -> pd.DataFrame:
@@ -107,7 +115,16 @@ def _text(text: str, sep: str | None) -> tuple[pd.DataFrame, str]:
     grid = pd.read_csv(
         io.StringIO(text), sep=sep, names=range(max(width, 1)), skipinitialspace=True, **options
     )
-    return grid.fillna(""), sep
+    grid = grid.fillna("")
+    for _, column in grid.items():
+        for row, cell in column[column.str.contains("\n", regex=False)].iloc[:100].items():
+            if width > 1 and any(line.count(sep) >= width - 1 for line in cell.split("\n")[1:]):
+                raise DataError(
+                    f"A quoted cell in row {row + 1} runs on over "
+                    f"{count(cell.count(chr(10)), 'line')} "
+                    'that look like rows. Remove the stray ", or save the file as .xlsx.'
+                )
+    return grid, sep
 
 
 def _separator(text: str) -> str:
@@ -132,21 +149,25 @@ def _header_position(grid: pd.DataFrame) -> int:
     # Row labels leave one name out.
     enough = max(usual.sum() - 1, min(usual.sum(), 2 - (not filled[0, 0])), 1)
     full = np.flatnonzero(filled[:, usual].sum(axis=1) >= enough)
-    if not len(full) or all(map(looks_numeric, head[full[0]][filled[full[0]]])):
-        raise DataError("No line names the columns. Add one, or point to it with --header-line.")
-    first = int(full[0])
+    first = int(full[0]) if len(full) else 0
     while first + 1 < len(head) and not any(map(looks_numeric, head[first + 1])):
-        upper, lower = (" ".join(head[k]) for k in (first, first + 1))
-        apart = grid.index[first + 1] > grid.index[first] + 1
+        upper, lower = (" ".join(head[k]).split() for k in (first, first + 1))
         names = all(cell[:1].isalpha() for cell in head[first + 1][usual])
         numbers_follow = any(map(looks_numeric, head[first + 1 : first + 9].ravel()))
-        sentence = (
-            len(upper.split()) > len(lower.split()) + (0 if apart else 1)
+        title = (
+            len(upper) > len(lower)
             or not filled[first, usual].all()
+            or any(map(looks_numeric, head[first]))
         )
-        if not (names and numbers_follow and sentence and not _repeats(head, first + 1)):
+        if not (names and numbers_follow and title and not _repeats(head, first + 1)):
             break
         first += 1
+    numeric = np.mean([looks_numeric(cell) for cell in head[first][filled[first]]])
+    if numeric == 1 or (first and numeric >= 0.5):
+        raise DataError(
+            "No line names all the columns. Add one, or point to it with --header-line. If commas "
+            "both part the cells and mark decimals, save the file with semicolons."
+        )
     return first
 
 
@@ -176,3 +197,19 @@ def _below_header(grid: pd.DataFrame, line: int | None) -> pd.DataFrame:
     if repeated := sorted(set(names[names.duplicated()])):
         raise DataError(f"Several columns are named {listing(repeated)}. Rename them.")
     return body[names.index].set_axis(list(names), axis=1)
+
+
+def _without_totals(body: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet often ends in rows of sums or means."""
+    labels = body.iloc[:, 0]
+    totals = labels.str.fullmatch(_TOTALS) & ~labels.duplicated(keep=False)
+    if not totals.iloc[-1:].any():
+        return body
+    last = totals[::-1].cummin()[::-1]
+    warn(
+        DataWarning(
+            f"Left out {listing(list(labels[last]))}, from line {labels.index[last][0]}: a summary "
+            f"of the rows."
+        )
+    )
+    return body[~last]

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from truncstats.errors import DataError, OptionError
 
+_NON_DETECT = r"(?i)^\s*[<>]?\s*(?:n\.?d\.?|bdl|lo[dq]|mdl|non-?detect|[\d.]+\s*U)\s*$"
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -86,9 +88,13 @@ def as_numbers(column: pd.Series, name: str) -> NDArray[np.float64]:
         column = column.astype(object)
         numbers = pd.to_numeric(column, errors="coerce")
         if (text := column[numbers.isna() & column.notna()]).size:
+            advice = "Correct those cells if they are numbers. Leave the column out if not."
+            if text.astype(str).str.contains(_NON_DETECT).any():
+                advice = (
+                    "Write a non-detect with its limit, as <0.5. Dropping it would bias the fit."
+                )
             raise DataError(
-                f"Column {name} holds text in {count(len(text))}: {name_cells(text)}. Correct "
-                "those cells if they are numbers. Leave the column out if not."
+                f"Column {name} holds text in {count(len(text))}: {name_cells(text)}. {advice}"
             )
         column = numbers
     return column.to_numpy(dtype=float, na_value=np.nan)

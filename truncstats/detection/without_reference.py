@@ -71,6 +71,13 @@ def against_family(
         if fit is not None:
             verdict, rule, law = results.TRUNCATED, fit.survival_set, fit.distribution
             removed = 1 - fit.survival_conf_int(min(2 * alpha, 0.99))[1]
+            if any(
+                not side and not np.any(column < 0)
+                for side, column in zip(rule._limits(table.dim).bounding_box()[0], x.T, strict=True)
+            ):
+                notes.append(
+                    "A limit at zero may be where the values naturally end, and no filter."
+                )
     null = f"the data is an untruncated sample from the {family.title} family"
     draw = partial(plot_hole, table, law.sample(50_000), "fitted law")
     return DetectionResult(

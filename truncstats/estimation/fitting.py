@@ -1,17 +1,18 @@
 """From a checked problem to its solution: the set, the rows, the parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
 
 from truncstats.data.checks import require_rows
 from truncstats.data.table import count
-from truncstats.errors import DataError, NoMaximumError
+from truncstats.errors import DataError, MisfitWarning, NoMaximumError
 from truncstats.estimation.edge_cells import full_cells
 from truncstats.estimation.goodness import MISFIT_LEVEL, goodness_of_fit
 from truncstats.estimation.integration import Integrator
+from truncstats.estimation.outliers import usual_range, wild_warning
 from truncstats.estimation.problem import Problem
 from truncstats.estimation.rounding import corners
 from truncstats.estimation.sample import Sample, group_censored
@@ -36,6 +37,8 @@ class Fitted:
     """From not knowing whether the edge cells of rounded data are full."""
     abandoned: SurvivalSet | None = None
     """A learned set inside which the family neither fits nor has a maximum."""
+    misfit: MisfitWarning | None = None
+    """Why no set was looked for."""
 
     @property
     def n_obeying(self) -> int:
@@ -44,16 +47,24 @@ class Fitted:
 
 
 def fit(problem: Problem, rng: np.random.Generator) -> Fitted:
-    chart, x = problem.family._chart(problem.table), problem.table.values
+    table, x = problem.table, problem.table.values
     if isinstance(problem.survival, SurvivalSet):
         rule, obeys = Learned(problem.survival, (problem.survival,), 0), _check_rows(problem)
+        chart = problem.family._chart(
+            replace(table, values=x[obeys]) if obeys.mean() > 0.5 else table
+        )
     else:
-        with progress_bar("Learning the set", problem.progress):
-            learner, names, tolerance = problem.survival, problem.names, problem.tolerance
-            if references := problem.references:
-                rule = learn_from_references(learner, x, references, names, tolerance, rng)[0]
-            else:
-                rule = learn_survival_set(learner, chart, x, names, problem.grid, tolerance, rng)
+        usual = usual_range(table)
+        obeys = usual._contains(x)
+        if (spare := problem.tolerance - np.mean(~obeys)) < 0:
+            chart, nothing = problem.family._chart(table), Learned(Everything(), (), 0)
+            plain = _fit_inside(problem, chart, nothing, np.ones_like(obeys), rng)
+            return replace(plain, misfit=wild_warning(table, obeys))
+        chart = problem.family._chart(replace(table, values=x[obeys]))
+        rule = _learn(problem, chart, x[obeys], float(spare), rng)
+        if rule.survival_set._contains(x[~obeys]).any():
+            whole = intersect([rule.survival_set, usual])
+            rule = Learned(whole, (*rule.safe_parts, usual), rule.n_coefficients)
         obeys = rule.survival_set._contains(x)
         if problem.n_missing and not rule.safe_parts:
             raise DataError(
@@ -76,6 +87,17 @@ def fit(problem: Problem, rng: np.random.Generator) -> Fitted:
     where = f"With the {'learned' if learned else 'given'} set {words}, no"
     opening = "No" if isinstance(rule.survival_set, Everything) else where
     raise NoMaximumError(f"{opening} finite estimate exists: {chart.no_maximum_hint}.")
+
+
+def _learn(
+    problem: Problem, chart: Chart, x: Array, tolerance: float, rng: np.random.Generator
+) -> Learned:
+    learner, names = problem.survival, problem.names
+    assert not isinstance(learner, SurvivalSet)
+    with progress_bar("Learning the set", problem.progress):
+        if problem.references:
+            return learn_from_references(learner, x, problem.references, names, tolerance, rng)[0]
+        return learn_survival_set(learner, chart, x, names, problem.grid, tolerance, rng)
 
 
 def _rejects_family(solution: Solution, rng: np.random.Generator) -> bool:

@@ -109,6 +109,8 @@ def make_problem(
     grid = find_grid(table, None if automatic and not learning else resolution)
     if grid and bounds:
         raise OptionError("resolution cannot be combined with censoring. Leave it out.")
+    for warning in checks.row_numbers(table) if learning else ():
+        warn(warning)
     if learning or grid:
         _check_ties(table, grid)
 

@@ -87,7 +87,9 @@ def _warnings(
         )
         return
     strays = "" if problem.tolerance else " If a few rows break the rule, pass tolerance=0.02."
-    if fitted.abandoned is not None:
+    if fitted.misfit:
+        yield fitted.misfit
+    elif fitted.abandoned is not None:
         yield MisfitWarning(
             f"The {title} family does not fit this data, truncated or not, so these figures are "
             f"NOT corrected. The rows keep to {fitted.abandoned.describe(problem.table.names)}, "

@@ -20,12 +20,15 @@ class Survival:
     """The standard error of the probability's normal quantile, which is nearly normal itself."""
     undetectable: float = 0.0
     """With no cut found: about the largest loss that could have gone unnoticed."""
+    log_error: float = np.inf
 
     def interval(self, alpha: float) -> tuple[float, float]:
         if self.log_probability == 0:
             return 1 - self.undetectable, 1.0
         middle, reach = ndtri_exp(self.log_probability), -ndtri(alpha / 2) * self.probit_error
-        return float(ndtr(middle - reach)), float(ndtr(middle + reach))
+        # Next to 1, the quantile's error is mere integration noise, hugely magnified.
+        floor = np.exp(self.log_probability + 3 * ndtri(alpha / 2) * self.log_error)
+        return float(max(ndtr(middle - reach), floor)), float(ndtr(middle + reach))
 
 
 def survival(problem: Problem, fitted: Fitted, theta_cov: Array) -> Survival:
@@ -53,7 +56,8 @@ def survival(problem: Problem, fitted: Fitted, theta_cov: Array) -> Survival:
     if log_share == 0:
         return Survival(0.0, 0.0)
     per_probit = np.exp(normal.log_density(ndtri_exp(log_share)) - log_share)
-    return Survival(float(log_share), float(np.sqrt(abs(variance)) / per_probit))
+    error = float(np.sqrt(abs(variance)))
+    return Survival(float(log_share), float(error / per_probit), log_error=error)
 
 
 def _node_variance(fitted: Fitted) -> float:

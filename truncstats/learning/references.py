@@ -68,6 +68,9 @@ def uncovered_share(positives: Array, reference: Array) -> float:
     """The share of the positives that are further from the reference than its own rows are."""
     frame = Frame.robust(reference[:5000])
     rows, probes = frame.forward(reference[:5000]), frame.forward(positives[:1000])
+    rows = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
+    if len(rows) == 1:
+        return float(np.mean(np.any(probes != rows, axis=1)))
     rank = min(3, len(rows) - 1)
     usual = np.quantile(kth_distance(rows[:1000], rows, rank + 1), 0.99)
     return float(np.mean(kth_distance(probes, rows, rank) > 1.5 * usual + 1e-4))

@@ -13,6 +13,7 @@ from truncstats.errors import (
     ConvergenceError,
     ConvergenceWarning,
     DataError,
+    DataWarning,
     OptionError,
     TruncstatsError,
     TruncstatsWarning,
@@ -60,7 +61,7 @@ def sandwich(
         totals = totals.groupby(level=0, sort=False).sum().to_numpy()
         groups = _enough(len(totals))
         meat = totals.T @ totals * groups / (groups - 1)
-        return Covariance(bread @ meat @ bread.T, f"cluster ({groups:,} groups)")
+        return Covariance(bread @ meat @ bread.T, f"cluster ({groups:,} groups)", _few(groups))
     meat = np.sum(source.map(partial(_outer_products, scores, bread.shape[1])), axis=0)
     if cov_type == "HC1" and n <= size:
         raise DataError("HC1 needs more observations than parameters.")
@@ -72,6 +73,11 @@ def _enough(groups: int) -> int:
     if groups < 2:
         raise DataError("Every row is in the same group, and clustering needs at least two.")
     return groups
+
+
+def _few(groups: int) -> tuple[TruncstatsWarning, ...]:
+    text = f"With only {groups} groups, clustered errors can be far too small. Use finer groups."
+    return (DataWarning(text),) if groups < 8 else ()
 
 
 def _outer_products(scores: Scores, size: int, rows: Rows) -> Array:
@@ -96,8 +102,7 @@ def bootstrap(
     """`refit` gives the reported parameters for some rows. Limits travel with their rows."""
     wanted = whole_number(options.get("n_resamples", 499), "n_resamples", 2)
     groups = None if options.get("groups") is None else pd.factorize(rows.groups)[0]
-    if groups is not None:
-        _enough(groups.max() + 1)
+    few = () if groups is None else _few(_enough(groups.max() + 1))
     # Starting other processes takes seconds, which small data never wins back.
     n_jobs = options.get("n_jobs", -1 if len(rows) * wanted > 1e7 else 1)
     results: Iterator = resample(partial(_one_resample, refit, rows, groups), wanted, rng, n_jobs)
@@ -111,7 +116,7 @@ def bootstrap(
         raise ConvergenceError(f"{failure}. Use another cov_type.")
     warning = ConvergenceWarning(f"{failure}. They are left out, so the errors may be too small.")
     label = f"{'' if groups is None else 'cluster '}bootstrap ({len(draws):,})"
-    return Covariance(np.cov(draws, rowvar=False), label, (warning,) * (len(draws) < wanted))
+    return Covariance(np.cov(draws, rowvar=False), label, few + (warning,) * (len(draws) < wanted))
 
 
 def _one_resample(

@@ -17,6 +17,9 @@ from truncstats.data.lab_values import BOUND
 from truncstats.data.table import count, listing, name_cells
 from truncstats.errors import DataError, OptionError, TruncstatsError
 
+_ALWAYS_KNOWN = {"np": np, "pd": pd} | {
+    name: getattr(np, name) for name in ("exp", "log", "log10", "log1p", "sqrt")
+}
 _MULTIPLIES = re.compile(r"\*|power|square|prod")
 _HANDLES_BLANKS = re.compile(r"isna|isnull|notna|notnull|fillna|nan_to_num")
 _BARE = re.compile(r"""(?:\w+|Q\((["']).*\1\))""")
@@ -39,6 +42,13 @@ def explained(what: str) -> Iterator[None]:
 def parse(formula: Any, option: str) -> patsy.ModelDesc:
     if not isinstance(formula, str):
         raise OptionError(f'{option} must be text such as "y ~ x", not {formula!r}.')
+    outside_calls = formula
+    while (
+        fewer := re.sub(r"\([^()]*\)", "()", outside_calls).replace("()", "\0")
+    ) != outside_calls:
+        outside_calls = fewer
+    if power := re.search(r"(\w+)\s*\*\*\s*(\d+)", outside_calls):
+        raise OptionError(f"In a formula, {power[0]} is just {power[1]}. Write I({power[0]}).")
     try:
         return patsy.ModelDesc.from_formula(formula)
     except (patsy.PatsyError, SyntaxError) as error:
@@ -57,6 +67,11 @@ class Expression:
                 f"Could not read {code!r}. Join terms with +, and "
                 'write a name with spaces as Q("my column").'
             ) from None
+        for node in nodes:
+            if isinstance(getattr(node, "op", None), ast.BitXor) and isinstance(
+                getattr(node, "right", None), ast.Constant
+            ):
+                raise OptionError(f"In {code}, ^ is not a power. Write powers as I(x**2).")
         names = [node.id for node in nodes if isinstance(node, ast.Name)]
         names += [
             str(node.args[0].value)
@@ -65,7 +80,7 @@ class Expression:
             if node.args and isinstance(node.args[0], ast.Constant)
         ]
         self.code, self.columns = code, list(dict.fromkeys(n for n in names if n in columns))
-        self.namespace = {"np": np, "pd": pd, "log": np.log, "exp": np.exp, "sqrt": np.sqrt} | {
+        self.namespace = _ALWAYS_KNOWN | {
             name: namespace[name] for name in names if name in namespace and name not in columns
         }
         local = {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -116,6 +131,13 @@ class Expression:
             return column.astype(np.int64)
         if kind in "iuf":
             return column.astype(float)
+        if kind in "mM":
+            if self.is_bare:
+                raise DataError(
+                    f"{self.code} holds dates or durations. Turn it into a number, such as "
+                    f"{self.code}.dt.year, or write C({self.code}) for one level for each value."
+                )
+            return column
         if kind == "b":
             return column.astype(bool if complete else object)
         return column if isinstance(column.dtype, pd.CategoricalDtype) else column.astype(object)

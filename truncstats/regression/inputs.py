@@ -70,6 +70,19 @@ class Inputs:
 
     def flags(self, value: Any, option: str) -> Array:
         """0, 1 or NaN for each row."""
+        if value is not None and (isinstance(value, str) or np.ndim(value)):
+            cells = self.column(value, option).dropna()
+            if (
+                cells.dtype.kind == "O"
+                and (
+                    words := cells[pd.to_numeric(cells.astype(object), errors="coerce").isna()]
+                ).size
+            ):
+                raise DataError(
+                    f"{label(value, option)} must be 0 or 1, or True or False, but it holds words. "
+                    f"Compare it with one of them, as in {label(value, option)} == "
+                    f"{words.iloc[0]!r}."
+                )
         flags = self.numbers(value, option, 0.0)
         if (
             value is not None

@@ -12,6 +12,7 @@ from truncstats.errors import DataError, OptionError
 from truncstats.numerics.arrays import Array
 from truncstats.regression.design import ArrayDesign, Design
 from truncstats.regression.error_laws import as_law
+from truncstats.regression.formula import Expression
 from truncstats.regression.learned_fit import fit_learned
 from truncstats.regression.limit_results import LimitResults
 from truncstats.regression.limited_fit import fit_limited
@@ -113,6 +114,11 @@ class LimitModel(RegressionModel):
             bool(inclusive),
             one_of(missing, "missing", ("drop", "raise")),
         )
+        names = getattr(survival, "names", None)
+        if names and isinstance(outcome, Expression) and names[0] != outcome.code:
+            raise OptionError(
+                f"The set is a rule on {names[0]}, but the outcome is {outcome.code}."
+            )
         self._read(recipe, formulas, endog, exog, per_row.get("lower"), per_row.get("upper"))
 
     @property

@@ -96,7 +96,11 @@ class LimitRecipe:
                 # A non-detect may be blank, or the log of zero, as long as its limit is known.
                 unknown = (np.isnan(y) & (sides == side)) | (y == side * np.inf)
                 y = np.where(unknown & np.isfinite(limits[role]), limits[role], y)
+            if self._given(role) and (sides == side).any():
+                beyond = (sides == 0) & (side * y > side * limits[role])
+                sieve.tally.oddities["overruled", role] += sieve.count(beyond)
         sieve.note_undefined(self.endog, y)
+        sieve.tally.oddities["blank outcome", None] += sieve.count(np.isnan(y))
         return sieve.finite(y, self.outcome_name), sides
 
     def _brackets(self, sieve: Sieve) -> tuple[Array, Array]:
@@ -219,7 +223,19 @@ class LimitRecipe:
                     "truncated; then use ts.Tobit."
                 )
             yield DataWarning(text)
+        censors = "left" in self.keywords and tally.kinds.total() == tally.kinds[KINDS[0]]
+        if censors and (blank := oddities["blank outcome", None]):
+            yield DataWarning(
+                f"No row is censored, but {name} is blank in {count(blank)}. If those are the "
+                "censored ones, dropping them biases the fit: write each with its limit, as <0.5."
+            )
         for (kind, value), number in oddities.items():
+            if kind == "overruled":
+                yield DataWarning(
+                    f"{count(number, 'measured value')} beyond the {value} limit were censored at "
+                    f"it, although others are marked as censored. The limit is on the scale of "
+                    f"{name}."
+                )
             if kind == "pile":
                 yield DataWarning(
                     f"In {count(number)}, {name} equals {value:.10g}, the end of its range. They "

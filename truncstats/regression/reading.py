@@ -13,7 +13,7 @@ from truncstats.data.table import as_numbers, count, listing
 from truncstats.errors import DataError, DataWarning, TruncstatsWarning
 from truncstats.numerics.arrays import Array
 from truncstats.regression.design import Design
-from truncstats.regression.formula import Expression
+from truncstats.regression.formula import Expression, numbers_if_meant
 from truncstats.regression.inputs import Inputs, label
 from truncstats.regression.rows import Rows, constant, is_constant, select
 
@@ -114,6 +114,9 @@ class Sieve:
             except DataError:
                 if '"' not in endog.code.replace("'", '"') or endog.is_bare:
                     raise
+
+        elif len(endog.columns) > 1:
+            frame = frame.assign(**{name: numbers_if_meant(frame[name], name) for name in frame})
 
         def evaluate(frame: pd.DataFrame) -> Array:
             return as_numbers(self.inputs.column(endog.evaluate(frame), endog.code), endog.code)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from truncstats.errors import DataError, TruncstatsWarning
 from truncstats.numerics import normal
@@ -74,17 +73,17 @@ class SelectionRecipe:
     def read(self, inputs: Inputs) -> Reading:
         sieve = Sieve(inputs, self.missing)
         y, sides = sieve.outcome(self.endog)
-        if isinstance(self.indicator, Expression):
-            flags = inputs.flags(
-                pd.Series(
-                    sieve.outcome(self.indicator)[0], inputs.frame.index, name=self.indicator.code
-                ),
-                "",
+        indicator = ~np.isnan(y) if self.indicator is None else self.indicator
+        if isinstance(indicator, Expression):
+            known = inputs.frame[indicator.required].notna().all(axis=1).to_numpy()
+            cells = inputs.column(indicator.evaluate(inputs.frame), indicator.code)
+            indicator = (
+                cells.astype(object)
+                .where(known)
+                .set_axis(inputs.frame.index)
+                .rename(indicator.code)
             )
-        else:
-            flags = inputs.flags(
-                ~np.isnan(y) if self.indicator is None else self.indicator, "selection"
-            )
+        flags = inputs.flags(indicator, "selection")
         if sieve.count((sides != 0) & (chosen := flags == 1)):
             raise DataError("Values such as <0.5 or >9 are censored, which Heckman's model is not.")
         blank = np.isnan(flags) | ~self.designs[1].complete(inputs)

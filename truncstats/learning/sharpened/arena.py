@@ -15,6 +15,7 @@ from truncstats.numerics.polynomials import Basis
 MAX_ROWS = 20_000
 PRICE_PER_COEFFICIENT = 2.5
 _PRICE_OF_A_TILT = 3.0
+_WILD = 40
 
 
 class Shape(NamedTuple):
@@ -56,9 +57,19 @@ class Arena:
         """`surcharge` is added to each cut's price, for each row."""
         self.surcharge = surcharge
         self.x, self.u = task.positives[:MAX_ROWS], task.nodes.points
+        self.log_weights = task.nodes.log_weights
+        if task.from_sample:
+            # A few wild rows would set the coordinates, and hide the others in a speck.
+            frame = Frame.robust(np.vstack([self.x, self.u]), diagonal=True)
+            rows, nodes = (np.abs(frame.forward(a)).max(axis=1) < _WILD for a in (self.x, self.u))
+            if min(rows.mean(), nodes.mean()) > 0.8:
+                self.x, self.u, self.log_weights = (
+                    self.x[rows],
+                    self.u[nodes],
+                    self.log_weights[nodes],
+                )
         self.n, self.dim = self.x.shape
         self.all_columns = tuple(range(self.dim))
-        self.log_weights = task.nodes.log_weights
         self.max_strays = int(task.tolerance * self.n)
 
         t = task.statistics(self.x)
