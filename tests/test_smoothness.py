@@ -49,3 +49,9 @@ def test_the_moment_check_tells_a_law_from_one_with_the_same_covariance():
     flat = rng.uniform(-np.sqrt(3), np.sqrt(3), (1000, 2))
     assert smoothness.moment_check(flat, normal([0, 0])).pvalue < 0.03
     assert smoothness.moment_check(flat, normal([0, 0]), degree=2).pvalue > 0.05
+
+
+def test_what_lies_beyond_every_node_can_still_make_a_divergence_infinite():
+    whole, wide = normal([0, 0]), normal([0, 0], [2.2, 1])
+    assert smoothness.kl_divergence(whole, whole.truncate(ts.sets.Box([-5, None]))) == np.inf
+    assert smoothness.renyi_divergence(wide.truncate(ts.sets.Box([None, 0])), whole) == np.inf

@@ -15,6 +15,7 @@ from truncstats.data.table import as_table
 from truncstats.errors import ExtrapolationWarning, OptionError, warn
 from truncstats.families.base import Distribution
 from truncstats.families.law import Law
+from truncstats.families.truncated import TruncatedDistribution
 from truncstats.learning.base import require_few_terms
 from truncstats.learning.references import is_law, reference_rows
 from truncstats.numerics.arrays import Array, Seed, effective_size, inverse_root, normalise
@@ -41,11 +42,27 @@ def _log_ratios(p: Any, q: Any) -> tuple[Array, Array, Array]:
     """Points that stand for p, their weights, and log(p / q) at each."""
     if not (isinstance(p, Law) and isinstance(q, Law) and p.dim == q.dim):
         raise OptionError("Expected two distributions from ts.families, on the same columns.")
-    nodes = p.truncate(Everything())._nodes(2**17, np.random.default_rng(0))  # type: ignore[attr-defined]
-    log_p = p._logpdf(nodes.points)
-    weights = normalise(nodes.log_weights + log_p)[0]
-    points = nodes.points[used := weights > 0]
+    if p.names and q.names and p.names != q.names:
+        raise OptionError(f"The columns differ, or their order does: {p.names} and {q.names}.")
+    nodes = TruncatedDistribution(p, Everything()) if isinstance(p, Distribution) else p
+    assert isinstance(nodes, TruncatedDistribution)
+    found = nodes._nodes(2**17, np.random.default_rng(0))
+    log_p = p._logpdf(found.points)
+    weights = normalise(found.log_weights + log_p)[0]
+    points = found.points[used := weights > 0]
     return points, weights[used], log_p[used] - q._logpdf(points)
+
+
+def _diverges(p: Law, q: Law, order: float) -> bool:
+    """Whether, far beyond any node, q has no mass where p has, or the integrand keeps rising."""
+    directions, peaks = p._sample(4000, np.random.default_rng(0)) - p.mean, []
+    for reach in (1, 3, 100, 1000):
+        log_p, log_q = (law._logpdf(p.mean + reach * directions) for law in (p, q))
+        log_p, log_q = log_p[used := np.isfinite(log_p)], log_q[used]
+        if np.isinf(log_q).any():
+            return True
+        peaks.append(np.max(order * log_p + (1 - order) * log_q, initial=-np.inf))
+    return bool(peaks[-1] > max(peaks[:-1]))
 
 
 def total_variation(p: Law, q: Law) -> float:
@@ -77,7 +94,7 @@ def kl_divergence(p: Law, q: Law) -> float:
         By numerical integration, good to about three digits. Infinite if q misses part of p.
     """
     _, weights, log_ratio = _log_ratios(p, q)
-    return max(float(weights @ log_ratio), 0.0)
+    return np.inf if _diverges(p, q, 1) else max(float(weights @ log_ratio), 0.0)
 
 
 def renyi_divergence(p: Law, q: Law, order: float = 2.0) -> float:
@@ -109,6 +126,8 @@ def renyi_divergence(p: Law, q: Law, order: float = 2.0) -> float:
         x = points[[np.argmax(weights)]]
         log_integral = order * p._logpdf(x) + (1 - order) * q._logpdf(x) - blend._logpdf(x)
         return max(float(log_integral[0]) / (order - 1), 0.0)
+    if order > 1 and _diverges(p, q, order):
+        return np.inf
     terms = np.log(weights) + (order - 1) * log_ratio
     share_far = normalise(terms)[0] @ (weights < 1e-9 * weights.max())
     if np.isfinite(terms.max()) and (effective_size(terms) < 20 or share_far > 0.5):

@@ -65,3 +65,9 @@ def test_the_list_serves_to_learn_a_set_and_to_estimate():
 def test_bad_fractions(fraction, error, words):
     with pytest.raises(error, match=words):
         ts.list_decode(np.random.default_rng(0).normal(size=(100, 8)), fraction)
+
+
+@pytest.mark.parametrize("far", [1e6, 1e14, 1e200])
+def test_a_distant_point_mass(far):
+    rows = np.vstack([np.random.default_rng(0).normal(size=(100, 2)), np.full((400, 2), far)])
+    assert min(np.abs(law.mean).max() for law in ts.list_decode(rows, 0.2)) < 0.3

@@ -136,3 +136,10 @@ def test_identifiers_and_duplicates_are_named():
         detect(np.column_stack([np.arange(100), X[:100, 0]]), REFERENCE[:100], floor=0.5)
     with pytest.warns(ts.DataWarning, match="200 rows repeat others"):
         detect(np.repeat(X[:100], 3, axis=0), REFERENCE, floor=0.5)
+
+
+@pytest.mark.parametrize("options", [{}, {"floor": 0.5}])
+@pytest.mark.parametrize("data", [X[:300] + 6, X[:300] + 100, X[:300] * 100])
+def test_samples_that_barely_overlap_are_just_different(data, options):
+    test = detect(data, REFERENCE, **options)
+    assert (test.verdict, "Check the units" in str(test.notes)) == ("different", True)

@@ -1,3 +1,5 @@
+import pickle
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -87,3 +89,9 @@ def test_estimate_sums_over_partitions(monkeypatch, columns):
     frame.loc[7, "a"] = -1.0
     with pytest.raises(ts.DataError, match="leaves out 1 of the 4,000 rows"):
         ts.estimate(dd.from_pandas(frame, 4), survival=box)
+
+
+def test_sorted_partitions_show_no_false_piles_and_the_fit_pickles(frame):
+    ordered = frame.assign(y=frame["y"].round()).sort_values("y").reset_index(drop=True)
+    fit = ts.Tobit.from_formula("log1p(y) ~ x", dd.from_pandas(ordered, 12), left=0).fit()
+    assert str(pickle.loads(pickle.dumps(fit)).summary()) == str(fit.summary())

@@ -36,7 +36,7 @@ def test_arrays_and_frames_give_the_formulas_fit(frame):
 
 def test_a_blank_drops_its_row_from_every_input(frame):
     frame = frame.assign(
-        cap=2 + frame["d"], w=1.0 + frame["d"], z=frame["x"] ** 2, id=frame.index % 9
+        cap=2 + frame["d"], w=1.0 + frame["d"], z=frame["x"] ** 2, id=frame.index % 11
     )
     holes = frame.copy()
     for k, column in enumerate(["x", "y", "g", "w", "z"]):

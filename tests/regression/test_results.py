@@ -181,3 +181,60 @@ def test_labels_stay_text(frame):
     report = ts.Tobit.from_formula("y ~ g", frame, left=0).fit().summary(title="=cmd()")
     assert "&lt;b&gt;&amp;" in report.as_html()
     assert r"50\%\_\$" in report.as_latex()
+
+
+def test_a_transformed_series_is_not_mistaken_for_its_column(frame):
+    frame["area"] = np.exp(frame["d"])
+    fit = tobit("y ~ x", frame, offset=np.log(frame["area"]))
+    with pytest.raises(ts.OptionError, match="Pass offset="):
+        fit.predict(frame)
+    fit = tobit("y ~ x", frame, offset=frame["d"])
+    np.testing.assert_allclose(fit.predict(frame), fit.predict())
+
+
+def test_columns_of_two_arrays_are_matched_by_their_values(frame):
+    x, z = (np.column_stack([np.ones(400), frame[c]]) for c in (["x"], ["d", "x"]))
+    found = ts.Tobit(frame["y"].to_numpy(), x, left=0, exog_scale=z).fit().get_margeff()
+    expected = tobit("y ~ x", frame, scale_formula="~ d + x").get_margeff()
+    np.testing.assert_allclose(found.margeff, expected.margeff, rtol=1e-5)
+
+
+def test_marginal_effects_of_awkward_terms(frame):
+    frame["wealth"] = frame["d"] * np.exp(10 + 2 * frame["x"])
+    fit = tobit("y ~ log1p(wealth)", frame)
+    slope = fit.params.iloc[1] * np.mean(1 / (1 + frame["wealth"]))
+    assert fit.get_margeff("linear").margeff["wealth"] == pytest.approx(slope, rel=1e-3)
+    assert tobit("y ~ bs(x, df=4)", frame).get_margeff("linear").margeff["x"] == pytest.approx(
+        1, abs=0.2
+    )
+    both, plain = (
+        tobit(f, frame).get_margeff().margeff for f in ("y ~ C(d) + x + d:x", "y ~ d * x")
+    )
+    np.testing.assert_allclose(both, plain, rtol=1e-6)
+    for term in ("I(x - x.mean())", "I(1 * (np.round(x) >= k))"):
+        with pytest.raises(ts.OptionError, match='by="column"'):
+            tobit(f"y ~ {term}", frame.assign(k=frame["d"] + 1)).get_margeff()
+    with pytest.warns(ts.DataWarning, match="depends on the other rows"):
+        tobit("y ~ I(x - x.mean())", frame).predict(frame.head())
+
+
+def test_a_far_origin_costs_predictions_no_precision(frame):
+    near, far = (tobit("y ~ x", frame.assign(x=frame["x"] + shift)) for shift in (0, 1e8))
+    np.testing.assert_allclose(far.get_prediction().se, near.get_prediction().se, rtol=1e-5)
+    np.testing.assert_allclose(
+        far.get_margeff().margeff_se, near.get_margeff().margeff_se, rtol=1e-2
+    )
+
+
+def test_tests_of_terms_and_of_all_slopes(frame):
+    fit = tobit("y ~ g", frame)
+    joint = fit.wald_test("g[T.b] = 0, g[T.c] = 0").pvalue
+    assert fit.wald_test_terms().table.loc["g", "pvalue"] == pytest.approx(joint)
+    assert fit.t_test_pairwise("g").result_frame["coef"].iloc[0] == pytest.approx(
+        fit.params["g[T.b]"]
+    )
+    assert tobit("y ~ g - 1", frame).llr_pvalue == pytest.approx(fit.llr_pvalue)
+    with pytest.raises(ts.OptionError, match="no true likelihood"):
+        _ = tobit("y ~ g", frame, sampling_weights=1000 + frame["d"]).llr_pvalue
+    with pytest.raises(ts.OptionError, match="different rows"):
+        tobit("y ~ x", frame[:200]).compare_lr_test(tobit("y ~ 1", frame[200:]))

@@ -1,13 +1,14 @@
 """Growing one candidate law from a few rows, and judging how well it fits its members."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, gammainc, gammaincinv, gammaln
 
+from truncstats.data.table import Table
 from truncstats.errors import TruncstatsError
-from truncstats.families.base import Chart, Distribution
+from truncstats.families.base import Distribution, Family
 from truncstats.numerics.arrays import Array, weighted_moments
 
 _DRAWS = 2000
@@ -33,9 +34,13 @@ class Candidate:
 class Grower:
     """Works in a family whose log density falls from its peak by a gamma variable."""
 
-    chart: Chart
-    x: Array
+    family: Family
+    table: Table
     n_inliers: int
+
+    @property
+    def x(self) -> Array:
+        return self.table.values
 
     @property
     def min_rows(self) -> int:
@@ -55,7 +60,7 @@ class Grower:
             x, weights = np.vstack([x, tail]), np.append(weights, np.full(len(tail), each))
         try:
             with np.errstate(all="ignore"):
-                law = self.chart.law(self.chart.fit(x, weights))
+                law = self.family._fit(replace(self.table, values=x), weights)
                 log_density = law._logpdf(self.x)
         except (np.linalg.LinAlgError, TruncstatsError):
             return None

@@ -14,7 +14,6 @@ from truncstats.errors import DataError, DataWarning, SizeError, TruncstatsError
 from truncstats.families.base import Distribution, Family, as_family
 from truncstats.families.gaussian import Gaussian
 from truncstats.numerics.arrays import Array, Seed, canonical_order
-from truncstats.numerics.frame import Frame
 
 MAX_COLUMNS = 100
 MIN_FRACTION = 0.02
@@ -64,7 +63,6 @@ def list_decode(
             f"List decoding takes at most {MAX_COLUMNS} columns, and an inlier_fraction of at "
             f"least {MIN_FRACTION}. Use fewer columns, or remove plain outliers first."
         )
-    require_variation(table)
     expected = fraction * len(table.values)
     needed = max(20, 4 * table.dim, 0 if family._has_peak else 5 * family._size(table.dim))
     if expected < needed:
@@ -73,19 +71,17 @@ def list_decode(
             f"inlier_fraction promises {expected:.0f}. Use more rows or fewer columns."
         )
     # A row that no member of the family could give is an outlier like any other.
-    x = table.values[family._support(table.dim)._contains(table.values)]
+    possible = family._support(table.dim)._contains(table.values)
+    x = table.values[possible & (np.abs(table.values).max(axis=1) < 1e50)]
     if len(x) < expected / 2:
         raise DataError(f"Only {count(len(x))} lie where the {family.title} family has any mass.")
+    if not np.ptp(x, axis=0).all():
+        require_variation(replace(table, values=x))
     searched = min(expected, max(fraction * _SEARCHED_ROWS, 300, 2 * needed))
     part = replace(table, values=x[canonical_order(x)[: round(len(x) * searched / expected)]])
 
     scout = family if family._has_peak else Gaussian()
-    grower = Grower(scout._chart(_core(part)), part.values, round(searched))
-    statistics = part.values
-    if family._size(table.dim) <= 100:
-        statistics = family._chart(_core(part)).statistics(part.values)
-    statistics = Frame.robust(statistics, diagonal=True).forward(statistics)
-    found = search(grower, statistics, int(2 / fraction + 1e-9), generator)
+    found = search(Grower(scout, part, round(searched)), int(2 / fraction + 1e-9), generator)
     laws = [c.law if scout is family else _refit(family, part, c) for c in found]
     kept = [
         (law, c.size * expected / searched)
@@ -108,18 +104,9 @@ def list_decode(
     )
 
 
-def _core(table: Table) -> Table:
-    """The rows without far outliers, which must not set the coordinates."""
-    frame = Frame.robust(table.values, diagonal=True)
-    z = frame.forward(table.values)
-    far = np.abs(z).max(axis=1) > 30
-    return replace(table, values=table.values[~far]) if far.mean() < 0.5 else table
-
-
 def _refit(family: Family, table: Table, candidate: Candidate) -> Distribution | None:
     rows = replace(table, values=table.values[candidate.membership > 0.5])
     try:
-        chart = family._chart(rows)
-        return chart.law(chart.fit(rows.values, np.ones(len(rows.values))))
+        return family._fit(rows, np.ones(len(rows.values)))
     except (TruncstatsError, np.linalg.LinAlgError):
         return None

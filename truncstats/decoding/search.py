@@ -9,17 +9,15 @@ from truncstats.decoding.candidates import Candidate, Grower
 from truncstats.numerics.arrays import Array
 from truncstats.numerics.frame import Frame
 from truncstats.numerics.neighbours import kth_distance
+from truncstats.numerics.polynomials import monomials, terms_up_to
 
 # In few dimensions other rows crowd a law's tails, and are flat only across a narrow shell.
 _REACHES = (0.9995, 0.97, 0.85)
 
 
-def search(
-    grower: Grower, statistics: Array, limit: int, rng: np.random.Generator
-) -> list[Candidate]:
-    """`statistics` holds each row's sufficient statistics, or its columns if those are too many."""
+def search(grower: Grower, limit: int, rng: np.random.Generator) -> list[Candidate]:
     x, n_inliers = grower.x, grower.n_inliers
-    even = grower.chart.symmetrised(x)
+    even = grower.family._symmetrised(x)
     z = Frame.robust(even, diagonal=True).forward(even)
     crowding = np.log(np.maximum(kth_distance(z, z, min(6, len(z))), 1e-12))
     all_views = seeds.views(crowding, max(n_inliers // 2, grower.min_rows))
@@ -40,6 +38,7 @@ def search(
         tried: list[Array] = []
         for rows in seeds.neighbourhoods(z, view, n_inliers, size, rng):
             grow(rows, view, tried)
+    statistics = z if z.shape[1] > 12 else monomials(z, terms_up_to(z.shape[1], 2, lowest=1))
     for rows in seeds.spectral_groups(statistics, n_inliers):
         grow(rows, all_views[0], [])
 

@@ -43,7 +43,9 @@ class Scanner:
 
     def scan(self, data: Array, reference: Array) -> list[Hole]:
         """The best hole of each shape."""
-        own, other = (self.frame.forward(x).astype(np.float32) for x in (data, reference))
+        own, other = (
+            self.frame.forward(x).clip(-1e6, 1e6).astype(np.float32) for x in (data, reference)
+        )
         axes, columns = np.eye(data.shape[1]), Ranking.of(data.T, reference.T)
         end = max(
             _best(columns.low_tails(), axes), _best(columns.high_tails(), axes), key=_evidence

@@ -17,6 +17,7 @@ from truncstats.detection.scan import SHAPES, Scanner
 from truncstats.errors import OptionError
 from truncstats.learning import Learner, Sharpened
 from truncstats.learning.positive_only import sample_task
+from truncstats.learning.references import uncovered_share
 from truncstats.numerics.arrays import Array
 from truncstats.numerics.monte_carlo import Resampling
 from truncstats.report.hole_plot import plot_hole
@@ -63,6 +64,9 @@ def compare(
     rule: SurvivalSet = Everything(table.dim)
     if piles := list(find_piles(x, reference)):
         verdict, notes = results.CENSORED, [*results.pile_notes(piles, table.names), *notes]
+    elif pvalue <= alpha and (apart := uncovered_share(x, reference)) > 0.5:
+        verdict = results.DIFFERENT
+        notes.append(f"{apart:.0%} of the rows lie far from every reference row. Check the units.")
     elif pvalue <= alpha:
         suspect = _suspect(table, reference, learner, has_hole, floor is not None, rng)
         verdict, rule = (

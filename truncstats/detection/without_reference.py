@@ -48,7 +48,7 @@ def against_family(
                 "or give a reference."
             )
     chart, grid = family._chart(table), find_grid(table, "auto")
-    law = chart.law(chart.fit(x, np.ones(len(x))))
+    law = family._fit(table, np.ones(len(x)))
     model = _Model(chart, law, grid, min(len(x), _MAX_RESAMPLED_ROWS), rng)
     if len(x) <= _MAX_RESAMPLED_ROWS:
         found = resampling.calibrate(

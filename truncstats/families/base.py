@@ -147,10 +147,6 @@ class Chart(ABC):
     def envelope(self, x: Array) -> Envelope:
         return Mixture.covering(x)
 
-    def symmetrised(self, x: Array) -> Array:
-        """Coordinates in which the family's members differ mainly by a shift."""
-        return x
-
     def support_edges(self) -> Array:
         """In one dimension, the ends of the support."""
         return np.empty(0)
@@ -198,6 +194,15 @@ class Family(Storable, ABC):
 
     def _arguments(self) -> dict[str, Any]:
         return {}
+
+    def _fit(self, table: Table, weights: Array) -> Distribution:
+        """The untruncated fit to weighted rows."""
+        chart = self._chart(table)
+        return chart.law(chart.fit(table.values, weights))
+
+    def _symmetrised(self, x: Array) -> Array:
+        """Coordinates in which the members differ mainly by a shift."""
+        return x
 
     def _support(self, dim: int) -> Box:
         return Box(np.full(dim, -np.inf))

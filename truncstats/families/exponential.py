@@ -54,6 +54,13 @@ class ProductExponential(Family, keyword="exponential", kind="exponential_family
     def _support(self, dim: int) -> Box:
         return Box(np.zeros(dim))
 
+    def _fit(self, table: Table, weights: Array) -> "ExponentialDistribution":
+        rate = weights.sum() / (weights @ table.values)
+        return ExponentialDistribution(self, rate, table.names if table.named else None)
+
+    def _symmetrised(self, x: Array) -> Array:
+        return np.log(np.maximum(x, np.where(x > 0, x, np.inf).min(axis=0)))
+
     def _chart(self, table: Table) -> "_ExponentialChart":
         negative = (table.values < 0).sum(axis=0)
         if where := [f"{table.names[j]} ({count(k)})" for j, k in enumerate(negative) if k]:
@@ -179,17 +186,11 @@ class _ExponentialChart(Chart):
     def envelope(self, x: Array) -> _CubeRootEnvelope:
         return _CubeRootEnvelope(Mixture.covering(np.cbrt(x)))
 
-    def symmetrised(self, x: Array) -> Array:
-        return np.log(x + 1e-9 * self.center)
-
     def support_edges(self) -> Array:
         return np.zeros(1)
 
     def start(self) -> Array:
         return -self.scale / self.center
-
-    def fit(self, x: Array, weights: Array) -> Array:
-        return -self.scale * weights.sum() / (weights @ x)
 
     def in_domain(self, theta: Array) -> bool:
         return bool(np.all(theta < 0))

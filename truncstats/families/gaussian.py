@@ -98,6 +98,13 @@ class Gaussian(Family, keyword="gaussian", kind="gaussian_family"):
     def _size(self, dim: int) -> int:
         return dim + {"full": dim * (dim + 1) // 2, "diagonal": dim, "known": 0}[self._kind]
 
+    def _fit(self, table: Table, weights: Array) -> "GaussianDistribution":
+        mean, cov = weighted_moments(table.values, weights / weights.sum())
+        if self._known is not None:
+            cov = covariance_matrix(self._known, "covariance", table.dim)
+        root = np.linalg.cholesky(np.diag(np.diag(cov)) if self._kind == "diagonal" else cov)
+        return GaussianDistribution(self, Frame(mean, root), table.names if table.named else None)
+
     def _chart(self, table: Table) -> "_GaussianChart":
         require_full_rank(table)
         if self._known is not None:
@@ -246,15 +253,6 @@ class _GaussianChart(Chart):
 
     def start(self) -> Array:
         return np.concatenate([np.zeros(self.dim), -0.5 * np.equal(*self.pairs)])
-
-    def fit(self, x: Array, weights: Array) -> Array:
-        mean, cov = weighted_moments(self.frame.forward(x), weights / weights.sum())
-        if self.size == self.dim:
-            return mean
-        cov = cov if self.family._kind == "full" else np.diag(np.diag(cov))
-        precision = np.linalg.inv(cov)
-        quadratic = -precision[self.pairs] / np.where(np.equal(*self.pairs), 2, 1)
-        return np.concatenate([precision @ mean, quadratic])
 
     def in_domain(self, theta: Array) -> bool:
         return bool(np.linalg.eigvalsh(self._precision(theta))[0] > 1e-9)

@@ -60,8 +60,6 @@ def learn_set(
         If no reference covers the positives.
     """
     table, generator = as_table(positives, "the positives"), np.random.default_rng(rng)
-    if not isinstance(learner, Learner | None):
-        raise OptionError(f"learner must be an object from ts.learning, not {learner!r}.")
     learned, kept = learn_from_references(
         learner or Sharpened(),
         table.values[canonical_order(table.values)],
@@ -84,6 +82,8 @@ def learn_from_references(
     must_cover: bool = True,
 ) -> tuple[Learned, tuple[int, ...]]:
     """Algorithm 4. The rows must be in no particular order."""
+    if not isinstance(learner, Learner):
+        raise OptionError(f"learner must be an object from ts.learning, not {learner!r}.")
     if (dim := positives.shape[1]) > MAX_COLUMNS:
         raise SizeError(f"There are {dim} columns, and the limit is {MAX_COLUMNS}. Use fewer.")
     require_rows(len(positives), learner._min_rows, "learning a set from positives")

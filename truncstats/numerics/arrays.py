@@ -56,6 +56,14 @@ def inverse_root(matrix: Array, cutoff: float = 1e-10) -> Array:
     return vectors[:, keep] / np.sqrt(values[keep]) / scale[:, None]
 
 
+def square_root(matrix: Array) -> Array:
+    """R with R R' = matrix, which may be singular."""
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    scale = np.where(scale > 0, scale, 1.0)
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+
 def canonical_order(x: Array) -> Array:
     """A shuffle of the rows that depends on their values and not on their order."""
     spread = np.ptp(x, axis=0)

@@ -18,10 +18,11 @@ from truncstats.errors import (
     TruncstatsError,
     TruncstatsWarning,
 )
-from truncstats.numerics.arrays import Array
+from truncstats.numerics.arrays import Array, square_root
 from truncstats.numerics.parallel import progress_bar, resample
 from truncstats.regression.rows import Rows
 from truncstats.regression.sums import Source
+from truncstats.regression.triangles import triangle
 
 _KEYWORDS = {
     "nonrobust": (),
@@ -37,7 +38,8 @@ Scores = Callable[[Any], Iterable[tuple[Rows, Array]]]
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    matrix: Array
+    root: Array
+    """The covariance is root @ root.T. Forming that squares the cancellation in a prediction."""
     label: str
     warnings: tuple[TruncstatsWarning, ...] = ()
 
@@ -61,12 +63,12 @@ def sandwich(
         totals = totals.groupby(level=0, sort=False).sum().to_numpy()
         groups = _enough(len(totals))
         meat = totals.T @ totals * groups / (groups - 1)
-        return Covariance(bread @ meat @ bread.T, f"cluster ({groups:,} groups)", _few(groups))
+        return Covariance(bread @ square_root(meat), f"cluster ({groups:,} groups)", _few(groups))
     meat = np.sum(source.map(partial(_outer_products, scores, bread.shape[1])), axis=0)
     if cov_type == "HC1" and n <= size:
         raise DataError("HC1 needs more observations than parameters.")
     factor = n / (n - size) if cov_type == "HC1" else 1.0
-    return Covariance(bread @ meat @ bread.T * factor, cov_type)
+    return Covariance(bread @ square_root(meat * factor), cov_type)
 
 
 def _enough(groups: int) -> int:
@@ -116,7 +118,11 @@ def bootstrap(
         raise ConvergenceError(f"{failure}. Use another cov_type.")
     warning = ConvergenceWarning(f"{failure}. They are left out, so the errors may be too small.")
     label = f"{'' if groups is None else 'cluster '}bootstrap ({len(draws):,})"
-    return Covariance(np.cov(draws, rowvar=False), label, few + (warning,) * (len(draws) < wanted))
+    return Covariance(
+        triangle(draws - np.mean(draws, axis=0)).T / np.sqrt(len(draws) - 1),
+        label,
+        few + (warning,) * (len(draws) < wanted),
+    )
 
 
 def _one_resample(

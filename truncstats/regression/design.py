@@ -55,6 +55,7 @@ class FormulaDesign:
         self.expressions = {code: Expression(code, columns, namespace) for code in codes}
         self.variables = list({c: 0 for e in self.expressions.values() for c in e.columns})
         self.numeric: set[str] = set()
+        self.whole_sample_terms: list[str] = []
 
     info: Any
 
@@ -95,6 +96,12 @@ class FormulaDesign:
             )
         if not design.names:
             raise OptionError("The formula has no terms. For an intercept alone, write ~ 1.")
+        sample = frame.iloc[:: len(frame) // 200 + 1]
+        design.whole_sample_terms = [
+            code
+            for code, e in self.expressions.items()
+            if not (e.is_stateful or e.is_row_by_row(sample))
+        ]
         return design
 
     def lookalikes(self) -> Iterator[DataWarning]:

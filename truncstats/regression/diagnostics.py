@@ -111,6 +111,8 @@ def cragg_test(results: Any) -> HypothesisTest:
             "Cragg's model extends a normal Tobit model with one limit, one scale, no truncation, "
             "no flags and no sampling weights."
         )
+    if results._fit.null.size:
+        raise OptionError("A group's rows are all censored. Drop that group, and fit again.")
     limit, exact = getattr(rows, sides[0]), rows.lower == rows.upper
     if exact.all() or np.isinf(limit).any():
         raise OptionError("Cragg's model needs a limit for every row, and some rows at it.")

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import patsy
@@ -146,6 +147,41 @@ class Expression:
         scope = patsy.EvalEnvironment([self.namespace, vars(patsy.builtins)])
         with explained(self.code):
             return scope.eval(self.code, inner_namespace=self.prepared(frame))
+
+    def cells(self, frame: pd.DataFrame) -> pd.DataFrame:
+        raw = self.evaluate(frame)
+        values = np.asarray(raw.data if self.is_category else raw)
+        return pd.DataFrame(
+            values.reshape(len(values), -1) if values.size > 1 else values.reshape(-1, 1)
+        )
+
+    def is_row_by_row(self, sample: pd.DataFrame) -> bool:
+        """Whether a row's value is the same whichever other rows are with it."""
+        if self.is_bare:
+            return True
+        try:
+            whole, order = self.cells(sample), np.random.default_rng(0).permutation(len(sample))
+            for rows in (order[:1], order[-2:], order[: len(order) // 2 + 1]):
+                alone, expected = (
+                    self.cells(sample.iloc[rows]),
+                    whole.iloc[rows].reset_index(drop=True),
+                )
+                pd.testing.assert_frame_equal(
+                    alone, expected, check_dtype=False, rtol=1e-12, atol=0
+                )
+        except (AssertionError, DataError, IndexError):
+            return False
+        return True
+
+    def __reduce__(self) -> tuple:
+        # The namespace holds modules and the caller's functions, which pickle alone cannot store.
+        return _restore, (cloudpickle.dumps(vars(self)),)
+
+
+def _restore(state: bytes) -> Expression:
+    expression = object.__new__(Expression)
+    vars(expression).update(cloudpickle.loads(state))
+    return expression
 
 
 def _no_column(name: str, columns: pd.Index) -> DataError:

@@ -165,7 +165,7 @@ class Heckman(RegressionModel):
             return super()._analytic_covariance(fit, cov_type)
         steps = TwoStep(only_part(fit.source), self._names)
         if cov_type == "nonrobust":
-            return covariance.Covariance(steps.classical_cov(), "Heckman's")
+            return covariance.Covariance(steps.classical_root(), "Heckman's")
         bread, n = steps.outward @ steps.influence, self._sample_size(fit)
         return covariance.sandwich(cov_type, fit.source, steps.equations, bread, n, len(fit.theta))
 

@@ -59,12 +59,12 @@ class Inputs:
     def numbers(self, value: Any, option: str, default: float) -> Array:
         """Like `column`, as floats. A number stands for every row, and None for the default."""
         if isinstance(value, WasArray):
-            if value.name not in self.frame.columns:
+            if not value.is_column or value.name not in self.frame.columns:
                 raise OptionError(
                     f"The model has its own {option} for each row. Pass {option}= too."
                 )
             value = self.frame[value.name]
-        if value is None or isinstance(value, Real | np.bool_):
+        if value is None or isinstance(value, Real | np.bool_) or getattr(value, "ndim", 1) == 0:
             return constant(default if value is None else float(value), len(self))
         return as_numbers(self.column(value, option), label(value, option))
 
@@ -100,13 +100,20 @@ class WasArray:
     """Stands for an input that came with one value for each row."""
 
     name: Any
+    is_column: bool
+    """Whether it equalled the column of that name, which a new frame may then supply."""
 
     def __str__(self) -> str:
-        return "each row's own limit" if self.name is None else str(self.name)
+        return "each row's own limit" if not self.is_column else str(self.name)
 
 
-def without_rows(value: Any) -> Any:
-    return WasArray(getattr(value, "name", None)) if np.ndim(value) else value
+def without_rows(value: Any, inputs: Inputs) -> Any:
+    if not np.ndim(value):
+        return value
+    name = getattr(value, "name", None)
+    # np.log(frame["k"]) is still named k.
+    same = name in inputs.frame.columns and inputs.aligned(value, "").equals(inputs.frame[name])
+    return WasArray(name, same)
 
 
 def label(value: Any, option: str) -> str:
@@ -120,7 +127,8 @@ def inputs_for(frame: Any, *arrays: Any) -> Inputs:
     if frame is not None:
         if not isinstance(frame, pd.DataFrame):
             if not isinstance(frame, dict | np.recarray):
-                raise DataError(f"data must be a pandas DataFrame, not {type(frame).__name__}.")
+                kind = f"{type(frame).__module__.partition('.')[0]}.{type(frame).__name__}"
+                raise DataError(f"The rows must be a pandas DataFrame, not a {kind}.")
             frame = pd.DataFrame(frame)
         if not frame.columns.is_unique:
             repeated = frame.columns[frame.columns.duplicated()].unique()

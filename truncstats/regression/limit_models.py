@@ -27,6 +27,7 @@ from truncstats.regression.sums import Source, only_part
 from truncstats.sets.base import SurvivalSet
 from truncstats.sets.intervals import Intervals
 from truncstats.sets.line import intervals_of
+from truncstats.sets.predicate import Predicate
 
 _SHARED_PARAMETERS = """
     dist : {"normal", "logistic", "t"}, default "normal"
@@ -84,7 +85,10 @@ class LimitModel(RegressionModel):
         sampling_weights: Any = None,
         offset: Any = None,
         missing: str = "drop",
+        **unknown: Any,
     ) -> None:
+        for name in unknown:
+            raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {name!r}")
         outcome, location, formulas = self._main_equation(endog, exog)
         if (outcome is None) != ("lower" in per_row):
             raise OptionError(
@@ -226,10 +230,17 @@ class LimitModel(RegressionModel):
 def _pieces(survival: Any) -> tuple[tuple[float, float], ...]:
     if survival is None:
         return WHOLE_LINE
-    if not isinstance(survival, SurvivalSet) or survival.dim != 1:
+    if not isinstance(survival, SurvivalSet) or (
+        survival.dim != 1 and not isinstance(survival, Predicate)
+    ):
         raise OptionError(f"survival must be a set on one column, such as Intervals: {survival!r}.")
-    exact = isinstance(survival, Intervals)
-    intervals = survival.intervals if exact else intervals_of(survival, np.zeros(1))  # type: ignore[attr-defined]
+    if isinstance(survival, Predicate):
+        raise OptionError("A function's edges cannot be found exactly. Give the set as Intervals.")
+    intervals = (
+        survival.intervals
+        if isinstance(survival, Intervals)
+        else intervals_of(survival, np.zeros(1))
+    )
     if not len(intervals):
         raise OptionError("The survival set is empty.")
     return tuple(map(tuple, intervals.tolist()))

@@ -46,12 +46,14 @@ class LimitResults(RegressionResults):
     @cached_property
     def llnull(self) -> float:
         """The log-likelihood with no regressors but a constant, and the same model of the scale."""
+        self.model._require_data()
         names = [["Intercept"], *self.model._names[1:]]
         return fit_limited(Changed(self._fit.source, _no_slopes), self.nobs, names, 200).climb.llf
 
     @property
     def llr(self) -> float:
         """The likelihood-ratio statistic for all the slopes being zero."""
+        self._require_likelihood()
         return 2 * (self.llf - self.llnull)
 
     @property

@@ -160,11 +160,12 @@ class LimitRecipe:
         for sign, end, role in ((1, y.min(), "floor"), (-1, y.max(), "ceiling")):
             at_end = y == end
             pile = int(np.count_nonzero(at_end & exact))
+            sieve.tally.oddities["end", (sign, float(end))] += int(at_end.sum())
             if pile > max(5, 0.02 * len(y)):
                 on_limit = (limits[role][sieve.rows][at_end] == end).all()
                 next_ties = np.unique(sign * y[~at_end], return_counts=True)[1][:5].max(initial=0)
-                if pile > 3 * next_ties and (self.inclusive or not on_limit):
-                    sieve.tally.oddities["pile", float(end)] += pile
+                if pile > 3 * next_ties > 0 and (self.inclusive or not on_limit):
+                    sieve.tally.oddities["pile", (sign, float(end))] += pile
 
     def _truncate(
         self, sieve: Sieve, y: Array, lower: Array, upper: Array, floor: Array, ceiling: Array
@@ -187,9 +188,9 @@ class LimitRecipe:
             return f"[{', '.join(label(self.options[end], end) for end in ('lower', 'upper'))}]"
         return outcome_label(self.endog)
 
-    def for_prediction(self, designs: Sequence[Design]) -> "LimitRecipe":
+    def for_prediction(self, designs: Sequence[Design], inputs: Inputs) -> "LimitRecipe":
         """The recipe with its designs fixed, and without the user's arrays."""
-        options = {name: without_rows(value) for name, value in self.options.items()}
+        options = {name: without_rows(value, inputs) for name, value in self.options.items()}
         return replace(self, endog=None, designs=designs, options=options)
 
     def knows(self, role: str, tally: Tally) -> bool:
@@ -229,6 +230,7 @@ class LimitRecipe:
                 f"No row is censored, but {name} is blank in {count(blank)}. If those are the "
                 "censored ones, dropping them biases the fit: write each with its limit, as <0.5."
             )
+        ends = [value[1] for kind, value in oddities if kind == "end"]
         for (kind, value), number in oddities.items():
             if kind == "overruled":
                 yield DataWarning(
@@ -236,9 +238,11 @@ class LimitRecipe:
                     f"it, although others are marked as censored. The limit is on the scale of "
                     f"{name}."
                 )
-            if kind == "pile":
+            # In one partition of many, the end of the range may be no end at all.
+            if kind == "pile" and all(value[0] * (end - value[1]) >= 0 for end in ends):
                 yield DataWarning(
-                    f"In {count(number)}, {name} equals {value:.10g}, the end of its range. They "
+                    f"In {count(number)}, {name} equals {value[1]:.10g}, the end of its range. "
+                    f"They "
                     "were kept as exact values, but the data may be censored there; then use "
                     "ts.Tobit with that limit."
                 )

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from truncstats.data.checks import share
+from truncstats.errors import OptionError
 from truncstats.numerics.arrays import Array
-from truncstats.regression.design import Design, FormulaDesign, Levels
+from truncstats.regression.design import ArrayDesign, Design, FormulaDesign, Levels
 from truncstats.regression.prediction import Cases, Predictor
 from truncstats.regression.rows import is_constant
 from truncstats.report.summary import Summary, coefficient_table
@@ -76,7 +77,7 @@ class MarginalEffects:
 
 def marginal_effects(
     predictor: Predictor,
-    cov: Array,
+    cov_root: Array,
     cases: Cases,
     weights: Array,
     contrasts: Iterator[Contrast],
@@ -87,10 +88,11 @@ def marginal_effects(
     for name, before, after, step, is_discrete in contrasts:
         low, high = (replace(cases, designs=designs) for designs in (before, after))
         effects[name] = weights / step @ (predictor.values(high) - predictor.values(low))
-        gradients.append(weights / step @ (predictor.gradients(high) - predictor.gradients(low)))
+        ends = [predictor.gradients(side) @ cov_root for side in (low, high)]
+        gradients.append(weights / step @ (ends[1] - ends[0]))
         discrete += [name] * is_discrete
-    jacobian, names = np.reshape(gradients, (-1, len(cov))), list(effects)
-    matrix = pd.DataFrame(jacobian @ cov @ jacobian.T, index=names, columns=names)
+    jacobian, names = np.reshape(gradients, (-1, cov_root.shape[1])), list(effects)
+    matrix = pd.DataFrame(jacobian @ jacobian.T, index=names, columns=names)
     return MarginalEffects(pd.Series(effects, dtype=float), matrix, tuple(discrete), title)
 
 
@@ -99,17 +101,27 @@ def _is_dummy(values: Array) -> bool:
 
 
 def by_column(
-    names: Sequence[Sequence[str]],
+    designs: Sequence[Design],
     matrices: Sequence[Array],
     mean_weights: Array | None,
     dummy: bool,
 ) -> Iterator[Contrast]:
-    """Each design column as its own variable. Columns of the same name move together."""
+    """Each design column as its own variable. Equal columns of different designs move together."""
     base = matrices if mean_weights is None else [(mean_weights @ m)[None] for m in matrices]
     places: dict[str, list[tuple[int, int]]] = {}
-    for i, labels in enumerate(names):
-        for j, name in enumerate(labels):
-            places.setdefault(name, []).append((i, j))
+    for i, design in enumerate(designs):
+        for j, name in enumerate(design.names):
+            twins = (
+                n
+                for n, ((k, c), *_) in places.items()
+                if k < i and np.array_equal(matrices[k][:, c], matrices[i][:, j])
+            )
+            own = (
+                f"{design.option}.{name}"
+                if i and isinstance(design, ArrayDesign) and (not design.named or name in places)
+                else name
+            )
+            places.setdefault(next(twins, own), []).append((i, j))
     for name, spots in places.items():
         (i, j), pair = spots[0], []
         if is_constant(matrices[i]) or not np.ptp(column := matrices[i][:, j]):
@@ -179,39 +191,73 @@ class ByVariable:
             for design, matrix in zip(self.designs, self.matrices, strict=True)
         ]
 
+    def _source(self, code: str) -> str | None:
+        """The column whose own values are a categorical factor's levels, if there is one."""
+        name = next(iter(self.expressions[code].columns), "")
+        plain = code in (name, f"C({name})") or code.startswith(f"C({name},")
+        return name if plain and self.infos[code].type == "categorical" else None
+
     def __iter__(self) -> Iterator[Contrast]:
-        waiting = list(self.variables)
+        categories = {self._source(code) for code in self.expressions}
+        waiting, seen = [name for name in self.variables if name not in categories], set()
         for code, expression in self.expressions.items():
-            if self.infos[code].type == "categorical":
+            if self.infos[code].type == "categorical" and (self._source(code) or code) not in seen:
+                seen.add(self._source(code) or code)
                 yield from self._levels(code)
             for name in expression.columns:
                 if name in waiting:
                     waiting.remove(name)
                     yield self._variable(name)
 
+    def _with(self, name: str, values: Array) -> dict[str, Any]:
+        return self._numeric(self.frame.assign(**{name: values}))
+
     def _variable(self, name: str) -> Contrast:
         original, values = self.raw[name].to_numpy(dtype=float), self.frame[name].to_numpy()
-        discrete = self.dummy and _is_dummy(original)
-        # A step in proportion to a small positive value keeps its logarithm defined.
-        size = np.nanstd(original) or 1.0
-        step = _STEP * (np.minimum(size, values) if np.all(original > 0) else size + 0 * values)
-        if self.weights is not None:
-            step = step.min(keepdims=True)
-        ends = (0 * values, 0 * values + 1) if discrete else (values - step, values + step)
-        before, after = (self._build(self._numeric(self.frame.assign(**{name: v}))) for v in ends)
-        return Contrast(name, before, after, 1.0 if discrete else 2 * step, discrete)
+        if self.dummy and _is_dummy(original):
+            before, after = (self._build(self._with(name, 0 * values + v)) for v in (0, 1))
+            return Contrast(name, before, after, 1.0, True)
+        # A step in proportion to a small value suits its logarithm, and no term is known to be
+        # defined beyond the data's range.
+        size, low, high = np.nanstd(original) or 1.0, np.nanmin(original), np.nanmax(original)
+        step = _STEP * (np.minimum(size, np.where(values > 0, values, 1.0)) if low >= 0 else size)
+        if low == high or _is_dummy(original):
+            low, high = -np.inf, np.inf
+        ends = [np.clip(values + k * step, low, high) for k in (-1, 1, -0.1, 0.1)]
+        before, after, *closer = (self._build(self._with(name, v)) for v in ends)
+        wide, narrow = (
+            np.abs(np.hstack(b) - np.hstack(a)).max(axis=0) for a, b in ((before, after), closer)
+        )
+        if np.any((narrow > 0.6 * wide) & (wide > 1e-9 * np.abs(np.hstack(after)).max(axis=0))):
+            raise OptionError(
+                f"A term jumps as {name} moves, so it has no derivative. Write it as a category, "
+                'such as C(x >= 2), or pass by="column".'
+            )
+        steps = ends[1] - ends[0]
+        return Contrast(
+            name, before, after, steps if self.weights is None else self.weights @ steps, False
+        )
 
     def _levels(self, code: str) -> Iterator[Contrast]:
-        levels, base = self.infos[code].categories, 0
+        levels, base, source = self.infos[code].categories, 0, self._source(code)
         for design in self.formulas:
             for subterms in design.info.term_codings.values():
                 for factor, coding in (p for s in subterms for p in s.contrast_matrices.items()):
                     if factor.code == code and not (used := coding.matrix.any(axis=1)).all():
                         base = int(used.argmin())
+        alike = [
+            other
+            for other in self.infos
+            if other == code or (source and self._source(other) == source)
+        ]
 
-        def at(level: int) -> list[Array]:
-            return self._build({code: Levels(np.full(len(self.frame), level))})
+        def at(level: Any) -> list[Array]:
+            n = len(self.frame)
+            changes = {c: Levels(np.full(n, self.infos[c].categories.index(level))) for c in alike}
+            if source in self.variables:
+                changes |= self._with(source, np.full(n, float(level)))
+            return self._build(changes)
 
         for k, level in enumerate(levels):
             if k != base:
-                yield Contrast(f"{code}[T.{level}]", at(base), at(k), 1.0, True)
+                yield Contrast(f"{code}[T.{level}]", at(levels[base]), at(level), 1.0, True)

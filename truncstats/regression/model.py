@@ -18,11 +18,12 @@ from truncstats.errors import (
     ConvergenceError,
     ConvergenceWarning,
     DataError,
+    DataWarning,
     OptionError,
     TruncstatsWarning,
     warn,
 )
-from truncstats.numerics.arrays import Array, Seed
+from truncstats.numerics.arrays import Array, Seed, square_root
 from truncstats.regression import covariance, sums
 from truncstats.regression.design import ArrayDesign, Design, FormulaDesign
 from truncstats.regression.formula import Expression, parse
@@ -32,6 +33,7 @@ from truncstats.regression.reading import no_rows
 from truncstats.regression.rows import Rows
 from truncstats.regression.solver import Fit
 from truncstats.regression.sums import Basis, InMemory, Source, only_part, slices_of
+from truncstats.regression.triangles import LeastSquares
 
 
 class Formulas(NamedTuple):
@@ -78,6 +80,8 @@ class RegressionModel(LikelihoodModel):
         data = data if is_partitioned(data) else inputs_for(data).frame
         caller = inspect.stack(0)[1].frame
         namespace = ChainMap(dict(caller.f_locals), caller.f_globals)
+        if subset is not None and is_partitioned(data):
+            raise OptionError("A Dask DataFrame takes no subset. Filter it first.")
         data = data if subset is None else data.loc[subset]
         return cls(None, Formulas(formula, data, namespace), **options)
 
@@ -106,7 +110,7 @@ class RegressionModel(LikelihoodModel):
         if partitioned:
             self._source = replace(partitioned, recipe=replace(recipe, designs=designs))
             self._rows, self._tally = None, self._source.tally()
-        self._recipe = recipe.for_prediction(designs)
+        self._recipe = recipe.for_prediction(designs, self._inputs)
         typos = (w for d in designs if isinstance(d, FormulaDesign) for w in d.lookalikes())
         self._warnings = (*recipe.warnings(self._tally), *typos)
         self._attach(rows, recipe.outcome_name)
@@ -139,7 +143,11 @@ class RegressionModel(LikelihoodModel):
         first = rows.designs[0][:1]
         alike = np.flatnonzero(np.all(rows.designs[0][:100] == first, axis=0))
         self._constants = [j for j in alike.tolist() if not np.ptp(rows.designs[0][:, j])]
-        self.k_constant = min(len(self._constants), 1)
+        # A full set of dummies holds a constant too.
+        x = rows.designs[0]
+        self.k_constant = int(
+            bool(self._constants) or LeastSquares.on(x, np.ones(len(x))).spread < 1e-9
+        )
         self.nobs = sum(self._tally.kinds.values())
 
     @property
@@ -173,6 +181,12 @@ class RegressionModel(LikelihoodModel):
             slopes[j] = params[j] if link == "exp" else 1 - params[j] ** 2
         return params, slopes
 
+    def _require_data(self) -> None:
+        if self._source is None:
+            raise OptionError(
+                "The model's data was removed, and this needs it. Build the model again."
+            )
+
     def _in_memory(self, purpose: str) -> Any:
         if self._rows is None:
             raise OptionError(
@@ -180,8 +194,20 @@ class RegressionModel(LikelihoodModel):
             )
         return self._rows
 
+    @property
+    def _whole_sample_terms(self) -> list[str]:
+        formulas = (d for d in self._recipe.designs if isinstance(d, FormulaDesign))
+        return [code for design in formulas for code in design.whole_sample_terms]
+
     def _new_inputs(self, exog: Any) -> Inputs:
         design = self._recipe.designs[0]
+        for code in self._whole_sample_terms:
+            warn(
+                DataWarning(
+                    f"{code} depends on the other rows, and is now computed from the new ones. Use "
+                    "center() or standardize(), or compute it as a column."
+                )
+            )
         if isinstance(exog, pd.Series) and set(design.variables or design.names) <= set(exog.index):
             exog = exog.to_frame().T.infer_objects()
         if isinstance(exog, dict):
@@ -229,8 +255,7 @@ class RegressionModel(LikelihoodModel):
             If no finite estimate exists.
         """
         cov_type, options = covariance.check_options(cov_type, cov_kwds), dict(cov_kwds or {})
-        if self._source is None:
-            raise OptionError("The model's data was removed. Build the model again to fit it.")
+        self._require_data()
         if cov_type == "nonrobust" and self._recipe.options.get("sampling_weights") is not None:
             cov_type = "HC0"
         source = self._source if options.get("groups") is None else self._grouped(options["groups"])
@@ -278,9 +303,10 @@ class RegressionModel(LikelihoodModel):
 
     def _analytic_covariance(self, fit: Fit, cov_type: str) -> covariance.Covariance:
         outward = self._reported(fit.theta)[1][:, None] * fit.basis.matrix
-        bread = outward @ np.linalg.inv(fit.climb.information)
+        inverse = np.linalg.inv(fit.climb.information)
         if cov_type == "nonrobust":
-            return covariance.Covariance(bread @ outward.T, "observed information")
+            return covariance.Covariance(outward @ square_root(inverse), "observed information")
+        bread = outward @ inverse
         scores = partial(sums.scores, basis=fit.basis, u=fit.climb.u)
         n = self._sample_size(fit)
         return covariance.sandwich(cov_type, fit.source, scores, bread, n, len(fit.climb.u))
@@ -292,6 +318,7 @@ class RegressionModel(LikelihoodModel):
         return sum(fit.source.map(lambda rows: float(rows.frequencies.sum())))
 
     def _expansion(self, params: Any) -> tuple[float, Array, Array]:
+        self._require_data()
         params = np.asarray(params, dtype=float)
         theta, bends = params.copy(), np.zeros(len(params))
         for j, link in self._links().items():

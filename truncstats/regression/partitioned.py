@@ -65,7 +65,8 @@ class Partitioned:
             raise no_rows(sum(tallies, Tally()))
         sample = pd.concat(filled, ignore_index=True)
         for expression in _expressions(self.recipe):
-            _require_row_by_row(expression, sample)
+            if not expression.is_row_by_row(sample):
+                raise _not_by_partition(expression)
         return sample
 
 
@@ -91,14 +92,6 @@ def _on_rows(
     return function(replace(reading.rows, groups=labels.to_numpy()))
 
 
-def _cells(expression: Expression, frame: pd.DataFrame) -> pd.DataFrame:
-    raw = expression.evaluate(frame)
-    values = np.asarray(raw.data if expression.is_category else raw)
-    return pd.DataFrame(
-        values.reshape(len(values), -1) if values.size > 1 else values.reshape(-1, 1)
-    )
-
-
 def _sample(recipe: LimitRecipe, part: pd.DataFrame) -> tuple[pd.DataFrame, Tally]:
     for expression in _expressions(recipe):
         if expression.is_stateful:
@@ -108,7 +101,7 @@ def _sample(recipe: LimitRecipe, part: pd.DataFrame) -> tuple[pd.DataFrame, Tall
     chosen = np.arange(len(part)) % (len(part) // 40 + 1) == 0
     for expression in _expressions(recipe) if len(part) else ():
         if expression is not recipe.endog:
-            cells = _cells(expression, part)
+            cells = expression.cells(part)
             if len(cells) == len(part) and (expression.is_category or cells[0].dtype.kind == "O"):
                 first = ~cells.duplicated().to_numpy()
                 if first.sum() > _MAX_LEVELS:
@@ -118,24 +111,6 @@ def _sample(recipe: LimitRecipe, part: pd.DataFrame) -> tuple[pd.DataFrame, Tall
                     )
                 chosen |= first
     return part[chosen], sieve.tally
-
-
-def _require_row_by_row(expression: Expression, sample: pd.DataFrame) -> None:
-    """A row's value must not depend on which other rows are with it."""
-    whole, rng = _cells(expression, sample), np.random.default_rng(0)
-    for size in (1, 2, len(sample) // 3 + 1, len(sample) // 2 + 1):
-        rows = rng.permutation(len(sample))[:size]
-        try:
-            alone = _cells(expression, sample.iloc[rows])
-            pd.testing.assert_frame_equal(
-                alone,
-                whole.iloc[rows].reset_index(drop=True),
-                check_dtype=False,
-                rtol=1e-12,
-                atol=0,
-            )
-        except (AssertionError, DataError, IndexError):
-            raise _not_by_partition(expression) from None
 
 
 def _not_by_partition(expression: Expression) -> OptionError:

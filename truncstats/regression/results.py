@@ -50,9 +50,9 @@ class RegressionResults(LikelihoodModelResults):
     ) -> None:
         self._fit, self._cov_label, self.warnings = fit, cov.label, tuple(warnings)
         self._finite_params, slopes = model._reported(fit.theta)
-        self._finite_cov = (cov.matrix + cov.matrix.T) / 2
+        self._finite_cov = cov.root @ cov.root.T
         with np.errstate(divide="ignore", invalid="ignore"):
-            self._theta_cov = self._finite_cov / np.outer(slopes, slopes)
+            self._theta_root = cov.root / slopes[:, None]
         params, matrix = self._finite_params.copy(), self._finite_cov.copy()
         for j in np.flatnonzero(fit.null.any(axis=1)):
             params[j] = fit.null[j, 0] * np.inf if fit.null.shape[1] == 1 else np.nan
@@ -140,8 +140,7 @@ class RegressionResults(LikelihoodModelResults):
             self._predictor(which, q),
             self.model._cases(self._fit, exog, given, which),
         )
-        gradients = predictor.gradients(cases)
-        se = np.sqrt(np.abs(np.sum(gradients @ self._theta_cov * gradients, axis=1)))
+        se = np.linalg.norm(predictor.gradients(cases) @ self._theta_root, axis=1)
         values = predictor.values(cases)
         return Prediction(self._labelled(values, cases), self._labelled(se, cases), which)
 
@@ -188,10 +187,16 @@ class RegressionResults(LikelihoodModelResults):
         means = weights if at_mean else None
         contrasts: Iterator[margeff.Contrast]
         if by_variable and isinstance(designs[0], FormulaDesign):
+            if terms := model._whole_sample_terms:
+                raise OptionError(
+                    f"{terms[0]} depends on the other rows, so it would not move with its "
+                    f"variable. "
+                    'Use center() or standardize(), or pass by="column".'
+                )
             frame = model._inputs.frame.iloc[np.flatnonzero(model._used)[known]]
             contrasts = iter(margeff.ByVariable(designs, matrices, frame, means, dummy))
         else:
-            contrasts = margeff.by_column([d.names for d in designs], matrices, means, dummy)
+            contrasts = margeff.by_column(designs, matrices, means, dummy)
         if at_mean:
             extras = {
                 k: np.array([weights @ v if v.min() < v.max() else v[0]]) for k, v in extras.items()
@@ -202,7 +207,7 @@ class RegressionResults(LikelihoodModelResults):
         )
         cases = Cases(matrices, extras)
         return margeff.marginal_effects(
-            predictor, self._theta_cov, cases, weights, contrasts, title
+            predictor, self._theta_root, cases, weights, contrasts, title
         )
 
     def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
@@ -212,20 +217,51 @@ class RegressionResults(LikelihoodModelResults):
         -------
         statistic, pvalue, df
         """
-        for fit in (self, restricted):
-            if fit.model._recipe.options.get("sampling_weights") is not None or np.isnan(fit.llf):
-                raise OptionError("This fit has no true likelihood to compare. Use wald_test.")
-            if not fit.converged:
-                raise OptionError("Both fits must have converged.")
-        if (self.nobs, self._sample_size) != (restricted.nobs, restricted._sample_size):
+        if not isinstance(getattr(restricted, "_results", restricted), RegressionResults):
+            raise OptionError("The smaller model must be a fit of one of these models too.")
+        self._require_likelihood()
+        restricted._require_likelihood()
+        models = self.model, restricted.model
+        same = (self.nobs, self._sample_size) == (restricted.nobs, restricted._sample_size)
+        if same and all(m._rows is not None for m in models):
+            first, second = (np.sort(m._rows.recorded) for m in models)
+            same = np.array_equal(first, second, equal_nan=True)
+        if not same:
+            advice = "Drop the rows with missing values first, and fit both to what is left."
+            if self._fit.null.size:
+                advice = "A group whose rows are all censored was left out. Drop it from both."
             raise OptionError(
-                f"The fits use different rows ({self.nobs:,} and {restricted.nobs:,}). Drop the "
-                "rows with missing values first, and fit both to what is left."
+                f"The fits use different rows or outcomes ({self.nobs:,} and {restricted.nobs:,}). "
+                f"{advice}"
             )
         statistic, df = 2 * (self.llf - restricted.llf), self._size - restricted._size
         if df <= 0 or statistic < -1e-6:
             raise OptionError("The argument must be the smaller model, nested in this one.")
         return statistic, float(chdtrc(df, max(statistic, 0))), df
+
+    def _require_likelihood(self) -> None:
+        if self.model._recipe.options.get("sampling_weights") is not None or np.isnan(self.llf):
+            raise OptionError("This fit has no true likelihood to compare. Use wald_test.")
+        if not self.converged:
+            raise OptionError("The fit did not converge, so its likelihood cannot be compared.")
+
+    def _with_terms(self) -> Any:
+        """A copy that shows statsmodels the formula's terms, which cannot be pickled."""
+        twin, model = copy.copy(self), object.__new__(type(self.model))
+        vars(model).update(vars(self.model))
+        twin.model, model.data = model, copy.copy(model.data)
+        if isinstance(design := model._recipe.designs[0], FormulaDesign):
+            vars(model.data).update(design_info=design.info, model_spec=design.info)
+        return twin
+
+    def wald_test_terms(self, *args: Any, **kwargs: Any) -> Any:
+        """Test each term of the formula as a whole, as in statsmodels."""
+        kwargs = {"scalar": True} | kwargs
+        return LikelihoodModelResults.wald_test_terms(self._with_terms(), *args, **kwargs)
+
+    def t_test_pairwise(self, *args: Any, **kwargs: Any) -> Any:
+        """Compare each pair of a category's levels, as in statsmodels."""
+        return LikelihoodModelResults.t_test_pairwise(self._with_terms(), *args, **kwargs)
 
     def _on_finite_part(self, test: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """A test that an infinite coefficient elsewhere in the model does not spoil."""

@@ -108,8 +108,8 @@ class SelectionRecipe:
         sieve.tally.kinds.update({"Selected": int(seen.sum()), "Not selected": int((~seen).sum())})
         return sieve.reading(SelectedRows((x, *others), described=described, **arrays), designs)
 
-    def for_prediction(self, designs: Sequence[Design]) -> "SelectionRecipe":
-        options = {name: without_rows(value) for name, value in self.options.items()}
+    def for_prediction(self, designs: Sequence[Design], inputs: Inputs) -> "SelectionRecipe":
+        options = {name: without_rows(value, inputs) for name, value in self.options.items()}
         return replace(self, endog=None, indicator=None, designs=designs, options=options)
 
     def warnings(self, tally: Tally) -> Iterator[TruncstatsWarning]:

@@ -52,7 +52,7 @@ def _slopes_test(results: Any) -> dict[str, str]:
         for j in range(len(results.model.exog_names))
         if j not in results.model._constants and np.isfinite(results.bse[j])
     ]
-    if not slopes:
+    if not slopes or (results.model.k_constant and not results.model._constants):
         return {}
     root = inverse_root(results.cov_params()[np.ix_(slopes, slopes)], 1e-14)
     if root.shape[1] < len(slopes):

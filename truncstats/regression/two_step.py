@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 
 from truncstats.data.checks import require_rows
 from truncstats.errors import NoMaximumError
-from truncstats.numerics.arrays import Array
+from truncstats.numerics.arrays import Array, square_root
 from truncstats.regression.probit import fit_probit, log_cdf_terms
 from truncstats.regression.selection import SelectedRows
 from truncstats.regression.triangles import LeastSquares
@@ -122,8 +122,8 @@ class TwoStep:
             matrix[-2, :k] = np.sign(self.rho) * coefficients[-1]
         return matrix
 
-    def classical_cov(self) -> Array:
-        """Heckman's covariance. It has none for sigma, whose row comes from the sandwich."""
+    def classical_root(self) -> Array:
+        """A root of Heckman's covariance. The row for sigma comes from the sandwich."""
         p, w = self._point(self.rows), self.rows.weights
         inverse, probit = (
             np.linalg.inv(m) for m in (p.design.T * w @ p.design, self.probit.climb.information)
@@ -138,4 +138,4 @@ class TwoStep:
         extend = np.vstack([np.eye(len(cov)), slopes])
         cov = extend @ cov @ extend.T
         cov[-1, -1] += np.sum((parts[:, -1] - parts[:, :-1] @ slopes) ** 2)
-        return self.outward @ cov @ self.outward.T
+        return self.outward @ square_root(cov)

@@ -13,6 +13,7 @@ from truncstats.learning.base import Learned, Learner, Task
 from truncstats.learning.sharpened.arena import Arena
 from truncstats.learning.sharpened.rules import to_rules
 from truncstats.learning.sharpened.search import Search
+from truncstats.learning.sharpened.stage import Stage
 from truncstats.sets.base import intersect
 
 # As a share of the reference rows. A mere mismatch leaves less than this beyond the positives.
@@ -62,5 +63,9 @@ class Sharpened(Learner):
         )
 
     def _search(self, task: Task, surcharge: float) -> Learned:
-        search = Search(Arena(task, surcharge), int(self.max_degree), int(self.max_cuts))
-        return to_rules(search.run(), task)
+        start = Stage.of(Arena(task, surcharge), ())
+        # If the tilt leaves a handful of reference rows with any weight, no cut can be judged.
+        if task.from_sample and not 0 < start.weights @ start.weights < 0.1:
+            return to_rules(start, task)
+        search = Search(start.arena, int(self.max_degree), int(self.max_cuts))
+        return to_rules(search.run(start), task)

@@ -32,10 +32,9 @@ class Search:
             < min(_MAX_TERMS.get(shape.degree, _MAX_TERMS_ABOVE_QUADRICS), arena.n / 15)
         ]
 
-    def run(self) -> Stage:
+    def run(self, start: Stage) -> Stage:
         """Greedy paths under falling caps on the degree, as one high cut can beat any single low
         cut where several low cuts would beat it."""
-        start = Stage.of(self.arena, ())
         self.arena.allow_for_noise(start.weights)
         top = self.curved[-1].degree if self.curved else 1
         best = latest = self._grow(start, top, -np.inf)
