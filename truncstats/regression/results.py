@@ -1,28 +1,26 @@
 """What every fitted regression can do."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
-from statsmodels.base.model import LikelihoodModelResults
 
 from truncstats.data.checks import one_of, share
-from truncstats.data.table import listing
 from truncstats.errors import OptionError, TruncstatsWarning
 from truncstats.numerics.arrays import Array
 from truncstats.regression import margeff, picture, summary
+from truncstats.regression.contrasts import ByVariable, Contrast, by_column
 from truncstats.regression.covariance import Covariance
 from truncstats.regression.design import FormulaDesign
+from truncstats.regression.inference import Inference
 from truncstats.regression.prediction import Cases, Prediction, Predictor
 from truncstats.regression.rows import select
 from truncstats.regression.solver import Fit
 
 
-class RegressionResults(LikelihoodModelResults):
+class RegressionResults(Inference):
     """A fitted regression, with all that statsmodels' likelihood results offer.
 
     Attributes
@@ -185,7 +183,7 @@ class RegressionResults(LikelihoodModelResults):
         matrices, weights = [select(d, known) for d in cases.designs], weights[known]
         extras, weights = {k: v[known] for k, v in cases.extras.items()}, weights / weights.sum()
         means = weights if at_mean else None
-        contrasts: Iterator[margeff.Contrast]
+        contrasts: Iterator[Contrast]
         if by_variable and isinstance(designs[0], FormulaDesign):
             if terms := model._whole_sample_terms:
                 raise OptionError(
@@ -194,9 +192,9 @@ class RegressionResults(LikelihoodModelResults):
                     'Use center() or standardize(), or pass by="column".'
                 )
             frame = model._inputs.frame.iloc[np.flatnonzero(model._used)[known]]
-            contrasts = iter(margeff.ByVariable(designs, matrices, frame, means, dummy))
+            contrasts = iter(ByVariable(designs, matrices, frame, means, dummy))
         else:
-            contrasts = margeff.by_column(designs, matrices, means, dummy)
+            contrasts = by_column(designs, matrices, means, dummy)
         if at_mean:
             extras = {
                 k: np.array([weights @ v if v.min() < v.max() else v[0]]) for k, v in extras.items()
@@ -208,85 +206,6 @@ class RegressionResults(LikelihoodModelResults):
         cases = Cases(matrices, extras)
         return margeff.marginal_effects(
             predictor, self._theta_root, cases, weights, contrasts, title
-        )
-
-    def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
-        """The likelihood-ratio test of a model nested in this one, on the same rows.
-
-        Returns
-        -------
-        statistic, pvalue, df
-        """
-        if not isinstance(getattr(restricted, "_results", restricted), RegressionResults):
-            raise OptionError("The smaller model must be a fit of one of these models too.")
-        self._require_likelihood()
-        restricted._require_likelihood()
-        models = self.model, restricted.model
-        same = (self.nobs, self._sample_size) == (restricted.nobs, restricted._sample_size)
-        if same and all(m._rows is not None for m in models):
-            first, second = (np.sort(m._rows.recorded) for m in models)
-            same = np.array_equal(first, second, equal_nan=True)
-        if not same:
-            advice = "Drop the rows with missing values first, and fit both to what is left."
-            if self._fit.null.size:
-                advice = "A group whose rows are all censored was left out. Drop it from both."
-            raise OptionError(
-                f"The fits use different rows or outcomes ({self.nobs:,} and {restricted.nobs:,}). "
-                f"{advice}"
-            )
-        statistic, df = 2 * (self.llf - restricted.llf), self._size - restricted._size
-        if df <= 0 or statistic < -1e-6:
-            raise OptionError("The argument must be the smaller model, nested in this one.")
-        return statistic, float(chdtrc(df, max(statistic, 0))), df
-
-    def _require_likelihood(self) -> None:
-        if self.model._recipe.options.get("sampling_weights") is not None or np.isnan(self.llf):
-            raise OptionError("This fit has no true likelihood to compare. Use wald_test.")
-        if not self.converged:
-            raise OptionError("The fit did not converge, so its likelihood cannot be compared.")
-
-    def _with_terms(self) -> Any:
-        """A copy that shows statsmodels the formula's terms, which cannot be pickled."""
-        twin, model = copy.copy(self), object.__new__(type(self.model))
-        vars(model).update(vars(self.model))
-        twin.model, model.data = model, copy.copy(model.data)
-        if isinstance(design := model._recipe.designs[0], FormulaDesign):
-            vars(model.data).update(design_info=design.info, model_spec=design.info)
-        return twin
-
-    def wald_test_terms(self, *args: Any, **kwargs: Any) -> Any:
-        """Test each term of the formula as a whole, as in statsmodels."""
-        kwargs = {"scalar": True} | kwargs
-        return LikelihoodModelResults.wald_test_terms(self._with_terms(), *args, **kwargs)
-
-    def t_test_pairwise(self, *args: Any, **kwargs: Any) -> Any:
-        """Compare each pair of a category's levels, as in statsmodels."""
-        return LikelihoodModelResults.t_test_pairwise(self._with_terms(), *args, **kwargs)
-
-    def _on_finite_part(self, test: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """A test that an infinite coefficient elsewhere in the model does not spoil."""
-        if not (null := self._fit.null).size:
-            return test(self, *args, **kwargs)
-        outcomes = []
-        for move in (np.zeros(null.shape[1]), np.sqrt(np.arange(2, null.shape[1] + 2)) * 1e3):
-            stand_in = copy.copy(self)
-            stand_in.params, stand_in._cache = self._finite_params.copy(), {}
-            stand_in.params[: len(null)] += null / np.abs(null).max(axis=0) @ move
-            stand_in.normalized_cov_params = self._finite_cov
-            outcomes.append(test(stand_in, *args, **kwargs))
-        if not np.allclose(outcomes[0].statistic, outcomes[1].statistic, rtol=1e-6):
-            names = np.array(self.model.exog_names)[null.any(axis=1)].tolist()
-            raise OptionError(f"The hypothesis involves {listing(names)}: no finite estimate.")
-        return outcomes[0]
-
-    def t_test(self, *args: Any, **kwargs: Any) -> Any:
-        """Test linear hypotheses one at a time, as in statsmodels."""
-        return self._on_finite_part(LikelihoodModelResults.t_test, *args, **kwargs)
-
-    def wald_test(self, *args: Any, **kwargs: Any) -> Any:
-        """Test linear hypotheses jointly, as in statsmodels."""
-        return self._on_finite_part(
-            LikelihoodModelResults.wald_test, *args, **{"scalar": True} | kwargs
         )
 
     def summary(

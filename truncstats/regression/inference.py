@@ -1,0 +1,102 @@
+"""Wald and likelihood-ratio tests on a fitted regression."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+from statsmodels.base.model import LikelihoodModelResults
+
+from truncstats.data.table import listing
+from truncstats.errors import OptionError
+from truncstats.numerics.arrays import Array
+from truncstats.regression.design import FormulaDesign
+from truncstats.regression.solver import Fit
+
+
+class Inference(LikelihoodModelResults):
+    """Tests of a fitted regression's coefficients."""
+
+    _fit: Fit
+    _finite_params: Array
+    _finite_cov: Array
+
+    def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
+        """The likelihood-ratio test of a model nested in this one, on the same rows.
+
+        Returns
+        -------
+        statistic, pvalue, df
+        """
+        if not isinstance(getattr(restricted, "_results", restricted), Inference):
+            raise OptionError("The smaller model must be a fit of one of these models too.")
+        self._require_likelihood()
+        restricted._require_likelihood()
+        models = self.model, restricted.model
+        same = (self.nobs, self._sample_size) == (restricted.nobs, restricted._sample_size)
+        if same and all(m._rows is not None for m in models):
+            first, second = (np.sort(m._rows.recorded) for m in models)
+            same = np.array_equal(first, second, equal_nan=True)
+        if not same:
+            advice = "Drop the rows with missing values first, and fit both to what is left."
+            if self._fit.null.size:
+                advice = "A group whose rows are all censored was left out. Drop it from both."
+            raise OptionError(
+                f"The fits use different rows or outcomes ({self.nobs:,} and {restricted.nobs:,}). "
+                f"{advice}"
+            )
+        statistic, df = 2 * (self.llf - restricted.llf), self._size - restricted._size
+        if df <= 0 or statistic < -1e-6:
+            raise OptionError("The argument must be the smaller model, nested in this one.")
+        return statistic, float(chdtrc(df, max(statistic, 0))), df
+
+    def _require_likelihood(self) -> None:
+        if self.model._recipe.options.get("sampling_weights") is not None or np.isnan(self.llf):
+            raise OptionError("This fit has no true likelihood to compare. Use wald_test.")
+        if not self.converged:
+            raise OptionError("The fit did not converge, so its likelihood cannot be compared.")
+
+    def _with_terms(self) -> Any:
+        """A copy that shows statsmodels the formula's terms, which cannot be pickled."""
+        twin, model = copy.copy(self), object.__new__(type(self.model))
+        vars(model).update(vars(self.model))
+        twin.model, model.data = model, copy.copy(model.data)
+        if isinstance(design := model._recipe.designs[0], FormulaDesign):
+            vars(model.data).update(design_info=design.info, model_spec=design.info)
+        return twin
+
+    def wald_test_terms(self, *args: Any, **kwargs: Any) -> Any:
+        """Test each term of the formula as a whole, as in statsmodels."""
+        kwargs = {"scalar": True} | kwargs
+        return LikelihoodModelResults.wald_test_terms(self._with_terms(), *args, **kwargs)
+
+    def t_test_pairwise(self, *args: Any, **kwargs: Any) -> Any:
+        """Compare each pair of a category's levels, as in statsmodels."""
+        return LikelihoodModelResults.t_test_pairwise(self._with_terms(), *args, **kwargs)
+
+    def _on_finite_part(self, test: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A test that an infinite coefficient elsewhere in the model does not spoil."""
+        if not (null := self._fit.null).size:
+            return test(self, *args, **kwargs)
+        outcomes = []
+        for move in (np.zeros(null.shape[1]), np.sqrt(np.arange(2, null.shape[1] + 2)) * 1e3):
+            stand_in = copy.copy(self)
+            stand_in.params, stand_in._cache = self._finite_params.copy(), {}
+            stand_in.params[: len(null)] += null / np.abs(null).max(axis=0) @ move
+            stand_in.normalized_cov_params = self._finite_cov
+            outcomes.append(test(stand_in, *args, **kwargs))
+        if not np.allclose(outcomes[0].statistic, outcomes[1].statistic, rtol=1e-6):
+            names = np.array(self.model.exog_names)[null.any(axis=1)].tolist()
+            raise OptionError(f"The hypothesis involves {listing(names)}: no finite estimate.")
+        return outcomes[0]
+
+    def t_test(self, *args: Any, **kwargs: Any) -> Any:
+        """Test linear hypotheses one at a time, as in statsmodels."""
+        return self._on_finite_part(LikelihoodModelResults.t_test, *args, **kwargs)
+
+    def wald_test(self, *args: Any, **kwargs: Any) -> Any:
+        """Test linear hypotheses jointly, as in statsmodels."""
+        return self._on_finite_part(
+            LikelihoodModelResults.wald_test, *args, **{"scalar": True} | kwargs
+        )
