@@ -64,9 +64,9 @@ def require_few_terms(dim: int, degree: int) -> None:
         )
 
 
-def default_degree(dim: int, highest: int = 4, max_terms: int = 70) -> int:
-    """The highest degree that has few enough terms, but at least 2."""
-    return max(k for k in range(2, highest + 1) if k == 2 or count_terms(dim, k) <= max_terms)
+def default_degree(dim: int, n_rows: int) -> int:
+    """The highest degree from 2 to 4 that has at most 70 terms, and four rows for each."""
+    return max(k for k in (2, 3, 4) if k == 2 or count_terms(dim, k) <= min(70, n_rows / 4))
 
 
 def threshold_set(

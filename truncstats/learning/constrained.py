@@ -33,7 +33,7 @@ class ConstrainedRegression(Learner):
     Parameters
     ----------
     degree : int, optional
-        By default the highest, from 2 to 4, that has at most 70 terms.
+        By default the highest, from 2 to 4, that has at most 70 terms and four positives for each.
     tolerance : float, default 0.001
         The paper's rho.
     rounds : int, default 3
@@ -62,7 +62,7 @@ class ConstrainedRegression(Learner):
 
     def _learn(self, task: Task, rng: np.random.Generator) -> Learned:
         positives = task.positives
-        degree = int(self.degree or default_degree(positives.shape[1]))
+        degree = int(self.degree or default_degree(positives.shape[1], len(positives)))
         require_few_terms(positives.shape[1], degree)
         terms = count_terms(positives.shape[1], degree)
         reference = task.draw_reference(rng)

@@ -33,7 +33,7 @@ class L1Regression(Learner):
     Parameters
     ----------
     degree : int, optional
-        By default the highest, from 2 to 4, that has at most 70 terms.
+        By default the highest, from 2 to 4, that has at most 70 terms and four positives for each.
     repetitions : int, default 1
         With more, it fits that many resamples, and keeps the best on held-out rows.
     """
@@ -49,7 +49,7 @@ class L1Regression(Learner):
 
     def _learn(self, task: Task, rng: np.random.Generator) -> Learned:
         samples, dim = [task.positives, task.draw_reference(rng)], task.positives.shape[1]
-        degree = int(self.degree or default_degree(dim))
+        degree = int(self.degree or default_degree(dim, len(task.positives)))
         require_few_terms(dim, degree)
         terms = count_terms(dim, degree)
         require_rows(min(map(len, samples)), 2 * terms, f"a degree-{degree} set")
