@@ -98,6 +98,8 @@ def level(args: argparse.Namespace) -> None:
             name, len(found), *(percent(found[c] <= 0.05) if c in found else "" for c in columns)
         )
 
+
+def family_level(args: argparse.Namespace) -> None:
     gaussian, quartic = ts.families.Gaussian(), ts.families.Polynomial(4)
     members = {
         "Gaussian, d = 1": (gaussian.distribution([3]), 0),
@@ -251,7 +253,7 @@ def speed(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    run_studies(__doc__, 100, level, exact, approximate, no_reference, speed)
+    run_studies(__doc__, 100, level, family_level, exact, approximate, no_reference, speed)
 
 
 if __name__ == "__main__":
