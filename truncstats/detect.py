@@ -146,7 +146,7 @@ def _on_regression(fit: Any, alpha: float, resampling: Resampling) -> DetectionR
     return against_no_limit(y, x, name, partial(_quietly, learner.fit), alpha, resampling)
 
 
-def _quietly(work: Callable[[], Any]) -> Any:
+def _quietly(work: Callable[..., Any], **options: Any) -> Any:
     """The verdict speaks for a fit's warnings."""
     with warnings.catch_warnings(action="ignore", category=TruncstatsWarning):
-        return work()
+        return work(**options)

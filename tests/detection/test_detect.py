@@ -5,6 +5,7 @@ from scipy import stats
 
 import truncstats as ts
 from truncstats.detection.held_out import identity, precedence
+from truncstats.detection.scan import Scanner
 from truncstats.numerics.monte_carlo import Resampling
 
 X, REFERENCE = np.random.default_rng(0).normal(size=(2, 1200, 2))
@@ -129,6 +130,36 @@ def test_rounding_in_one_sample_is_no_hole():
     rounded, exact = np.round(10 * X[:600, 1]), 10 * REFERENCE[:, 1]
     for pair in ((rounded, exact), (exact, rounded), (rounded, stats.norm(0, 10))):
         assert detect(*pair).pvalue > 0.05
+
+
+@pytest.mark.parametrize("store", [np.float32, lambda values: values.round(3)])
+@pytest.mark.parametrize("options", [{}, {"floor": 1}])
+def test_ties_stored_to_other_precision_are_no_holes(store, options):
+    counts = np.log1p(np.random.default_rng(1).poisson(4, (1500, 2)))
+    own, other = store(counts[:300]), counts[300:]
+    assert detect(own, other, **options).pvalue > 0.05
+    assert detect(own[own[:, 0] > 1.3], other, **options).verdict == "truncated"
+
+
+@pytest.mark.parametrize("family", ["gaussian", "exponential"])
+def test_the_steps_of_a_grid_are_no_holes(family):
+    rng, pvalues = np.random.default_rng(2), []
+    for step in (0.1, 0.15, 0.2, 0.3, 1 / 3, 1 / 12):
+        exact = rng.normal(size=300) if family == "gaussian" else rng.exponential(size=300)
+        pvalues.append(detect(np.float32(np.round(exact / step) * step), family=family).pvalue)
+    # Two or more of six true nulls are rejected 3% of the time.
+    assert np.sum(np.array(pvalues) <= 0.05) <= 1
+
+
+@pytest.mark.parametrize("n", [1500, 30_000])
+def test_a_coarse_grid_is_no_misfit(n):
+    assert detect(np.round(np.random.default_rng(3).normal(size=(n, 2)))).pvalue > 0.05
+
+
+def test_tied_rows_at_the_edge_of_a_slab_are_not_in_it():
+    rows = np.round(REFERENCE)
+    holes = Scanner.on(rows).scan(rows, rows)
+    assert max(hole.evidence for hole in holes) == pytest.approx(0, abs=1e-9)
 
 
 def test_identifiers_and_duplicates_are_named():

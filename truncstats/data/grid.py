@@ -25,6 +25,8 @@ class Grid:
     def snap(self, x: NDArray[np.float64]) -> NDArray[np.float64]:
         steps = np.where(self.steps > 0, self.steps, 1.0)
         snapped = self.origins + steps * np.round((x - self.origins) / steps)
+        # Rounding error must not take a zero below zero, where a family's support may end.
+        snapped[np.abs(snapped) < 1e-3 * steps] = 0
         return np.where(self.steps > 0, snapped, x)
 
 

@@ -28,11 +28,14 @@ class Ranking:
     n_reference: int
 
     @classmethod
-    def of(cls, data: Array, reference: Array, ties: bool = True) -> "Ranking":
+    def of(cls, data: Array, reference: Array, slack: float = 0.0, ties: bool = True) -> "Ranking":
+        """Scores within `slack` of each other are tied. Without `ties`, half the work is saved."""
         values, ordered = np.sort(data, axis=1), np.sort(reference, axis=1)
         pairs = list(zip(ordered, values, strict=True))
-        under = np.array([np.searchsorted(row, keys) for row, keys in pairs])
-        through = np.array([np.searchsorted(r, k, "right") for r, k in pairs]) if ties else under
+        under = np.array([np.searchsorted(row, keys - slack) for row, keys in pairs])
+        through = (
+            np.array([np.searchsorted(r, k + slack, "right") for r, k in pairs]) if ties else under
+        )
         return cls(values, under, through, ordered.shape[1])
 
     def _ladder(self, most: float) -> Array:

@@ -31,6 +31,7 @@ class Scanner:
 
     frame: Frame
     scattered: Array
+    ties: bool
 
     @classmethod
     def on(cls, pooled: Array) -> "Scanner":
@@ -39,7 +40,8 @@ class Scanner:
         if dim == 2:
             angles = np.linspace(0, np.pi, 12, endpoint=False) + 0.1
             scattered = np.column_stack([np.cos(angles), np.sin(angles)])
-        return cls(Frame.robust(pooled), scattered)
+        ties = bool(np.any(np.diff(np.sort(pooled, axis=0), axis=0) == 0))
+        return cls(Frame.robust(pooled), scattered, ties)
 
     def scan(self, data: Array, reference: Array) -> list[Hole]:
         """The best hole of each shape."""
@@ -67,7 +69,7 @@ class Scanner:
         def ranking(directions: Array) -> Ranking:
             single = directions.astype(np.float32)
             # The nudge keeps a tied pair of rows from being split by rounding error.
-            return Ranking.of(single @ own.T, single @ other.T + _NUDGE, ties=False)
+            return Ranking.of(single @ own.T, single @ other.T, _NUDGE, self.ties)
 
         projector = Projector(own[:_MAX_POLISHED_ROWS], other[: 2 * _MAX_POLISHED_ROWS])
         guided = projector.halfspace_starts(), projector.slab_starts()

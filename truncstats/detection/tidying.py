@@ -27,10 +27,26 @@ def on_one_grid(table: Table, reference: Array) -> tuple[Table, Array, list[str]
             x[:, [j]], reference[:, [j]] = grid.snap(x[:, [j]]), grid.snap(reference[:, [j]])
             notes.append(
                 f"{name} is rounded to {max(steps):.4g} in the {('data', 'reference')[coarser]}, "
-                f"so "
-                "the other sample was rounded to the nearest such value too."
+                "so the other sample was rounded to the nearest such value too."
             )
+        reference[:, j] = _spelled_as(x[:, j], reference[:, j])
     return replace(table, values=x), reference, notes
+
+
+def _spelled_as(own: Array, other: Array) -> Array:
+    """`other`, with each tied value that `own` holds to more or fewer digits given own's digits."""
+    values, index, counts = np.unique(
+        np.append(other, own), return_inverse=True, return_counts=True
+    )
+    in_other = np.bincount(index[: len(other)], minlength=len(values))
+    only_own, only_other = in_other == 0, in_other == counts
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    room = np.minimum(np.minimum(gaps[:-2], gaps[2:]), 0.2 * own.std())
+    twins = (gaps[1:-1] < 0.1 * room) & (counts[:-1] + counts[1:] > 2)
+    spelled = values.copy()
+    up, down = twins & only_other[:-1] & only_own[1:], twins & only_own[:-1] & only_other[1:]
+    spelled[:-1][up], spelled[1:][down] = values[1:][up], values[:-1][down]
+    return spelled[index[: len(other)]]
 
 
 def repeated_rows(table: Table, reference: Array | None) -> Iterator[DataWarning]:
@@ -45,8 +61,7 @@ def repeated_rows(table: Table, reference: Array | None) -> Iterator[DataWarning
         if distinct and not shared and not find_grid(recorded, "auto"):
             yield DataWarning(
                 f"{count(counts.sum() - len(rows))} repeat others exactly. The test takes rows to "
-                f"be "
-                "independent, so its p-value is too small. Drop the duplicates, or give the values "
-                "in the units in which they were rounded."
+                "be independent, so its p-value is too small. Drop the duplicates, or give the "
+                "values in the units in which they were rounded."
             )
             return

@@ -33,11 +33,11 @@ _MISFIT_LEVEL = 0.02
 def against_family(
     table: Table,
     family: Family,
-    fit_truncated: Callable[[], Any],
+    estimate: Callable[..., Any],
     alpha: float,
     resampling: Resampling,
 ) -> DetectionResult:
-    """`fit_truncated` gives the result of `estimate` on the same rows."""
+    """`estimate` is `ts.estimate` on the same rows."""
     x, rng = table.values, resampling.rng
     require_rows(len(x), max(50, 5 * family._size(table.dim)), "a test with no reference")
     require_variation(table)
@@ -49,16 +49,21 @@ def against_family(
             )
     chart, grid = family._chart(table), find_grid(table, "auto")
     law = family._fit(table, np.ones(len(x)))
+    if grid and len(x) > _MAX_RESAMPLED_ROWS:
+        # The plain fit takes rounding for spread, and here no reweighting makes up for that.
+        law = estimate(survival=Everything(), resolution=grid.steps).distribution
     model = _Model(chart, law, grid, min(len(x), _MAX_RESAMPLED_ROWS), rng)
+    own = model.rounded(x)
     if len(x) <= _MAX_RESAMPLED_ROWS:
         found = resampling.calibrate(
-            model.statistics(x), lambda r: model.statistics(model.draw(len(x), r))
+            model.statistics(own), lambda r: model.statistics(model.draw(len(x), r))
         )
         statistic, pvalue = found.statistic, found.pvalue
         method = f"hole scan, {found.n_resamples} simulations"
     else:
         reference = model.draw(max(len(x), 50_000), rng)
-        pvalue = HeldOut(x, reference, Sharpened(), True, rng).pvalue(identity, (1, 10, 100, 1000))
+        held_out = HeldOut(own, reference, Sharpened(), True, rng)
+        pvalue = held_out.pvalue(identity, (1, 10, 100, 1000))
         statistic, method = -float(np.log(max(pvalue, 1e-300))), "holes, counted on held-out rows"
 
     verdict, removed, notes = results.NO_EVIDENCE, 0.0, []
@@ -66,7 +71,7 @@ def against_family(
     if pvalue <= alpha and (piles := list(find_piles(x, None))):
         verdict, notes = results.CENSORED, results.pile_notes(piles, table.names)
     elif pvalue <= alpha:
-        fit, note = _second_look(fit_truncated, family.title)
+        fit, note = _second_look(estimate, family.title)
         verdict, notes = results.OTHER_FAMILY, [note]
         if fit is not None:
             verdict, rule, law = results.TRUNCATED, fit.survival_set, fit.distribution
@@ -119,7 +124,10 @@ class _Model:
             self.roots.append(inverse_root(np.atleast_2d(np.cov(rest.T)), 1e-5))
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
-        rows = self.law._sample(n, rng)
+        return self.rounded(self.law._sample(n, rng))
+
+    def rounded(self, rows: Array) -> Array:
+        """The data passes here too: it must tie with the draws, or each step would be a gap."""
         if self.grid is None:
             return rows
         snapped = self.grid.snap(rows)

@@ -242,8 +242,7 @@ class LimitRecipe:
             if kind == "pile" and all(value[0] * (end - value[1]) >= 0 for end in ends):
                 yield DataWarning(
                     f"In {count(number)}, {name} equals {value[1]:.10g}, the end of its range. "
-                    f"They "
-                    "were kept as exact values, but the data may be censored there; then use "
+                    "They were kept as exact values, but the data may be censored there; then use "
                     "ts.Tobit with that limit."
                 )
 

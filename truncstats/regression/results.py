@@ -188,8 +188,7 @@ class RegressionResults(Inference):
             if terms := model._whole_sample_terms:
                 raise OptionError(
                     f"{terms[0]} depends on the other rows, so it would not move with its "
-                    f"variable. "
-                    'Use center() or standardize(), or pass by="column".'
+                    'variable. Use center() or standardize(), or pass by="column".'
                 )
             frame = model._inputs.frame.iloc[np.flatnonzero(model._used)[known]]
             contrasts = iter(ByVariable(designs, matrices, frame, means, dummy))
