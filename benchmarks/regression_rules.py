@@ -1,6 +1,7 @@
 """Learned limits against known ones, and the level and power of the specification tests."""
 
 import argparse
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -138,9 +139,12 @@ def tests(args: argparse.Namespace) -> None:
         "Cragg",
     ]
     table = Table(f"Rejected at 5%, n = {n}", "Errors", "Runs", *columns)
-    for kind in ["Tobit", "Truncated", "Interval"][: 1 if args.smoke else None]:
+    # Interval fits have no bootstrap, so their runs are cheap.
+    null_runs = {"Tobit": 4, "Truncated": 4, "Interval": 25}
+    for kind in [k for k in null_runs if re.search(args.only, k)][: 1 if args.smoke else None]:
         for name in ["Normal", "Gamma, shape 6", "Unequal scales"][: 1 if args.smoke else None]:
-            runs = args.runs * 4 if name == "Normal" and not args.smoke else max(args.runs // 2, 2)
+            many = name == "Normal" and not args.smoke
+            runs = args.runs * null_runs[kind] if many else max(args.runs // 2, 2)
             found = repeat(partial(run, kind, ERRORS[name]), kind + name, args, runs).dropna()
             table.row(
                 kind, name, len(found), *(percent(found[c]) if c in found else "" for c in columns)
