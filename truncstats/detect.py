@@ -114,8 +114,10 @@ def detect_truncation(
     else:
         family = as_family("gaussian" if family is None else family)
         frame = pd.DataFrame(table.values, columns=table.names if table.named else None)
-        fit = partial(estimate, frame, family=family, progress=progress, rng=resampling.rng)
-        test = against_family(table, family, partial(_quietly, fit), alpha, resampling)
+        fit = partial(
+            _quietly, estimate, frame, family=family, progress=progress, rng=resampling.rng
+        )
+        test = against_family(table, family, fit, alpha, resampling)
     return replace(test, notes=(*test.notes, *notes))
 
 
@@ -140,13 +142,12 @@ def _on_regression(fit: Any, alpha: float, resampling: Resampling) -> DetectionR
         np.asarray(model.exog, float),
         str(model.endog_names),
     )
-    with warnings.catch_warnings(action="ignore", category=TruncstatsWarning):
-        columns = pd.DataFrame(x, columns=model.exog_names)
-        learner = TruncatedRegression(pd.Series(y, name=name), columns, survival="learn")
+    outcome, columns = pd.Series(y, name=name), pd.DataFrame(x, columns=model.exog_names)
+    learner = _quietly(TruncatedRegression, outcome, columns, survival="learn")
     return against_no_limit(y, x, name, partial(_quietly, learner.fit), alpha, resampling)
 
 
-def _quietly(work: Callable[..., Any], **options: Any) -> Any:
+def _quietly(work: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """The verdict speaks for a fit's warnings."""
     with warnings.catch_warnings(action="ignore", category=TruncstatsWarning):
-        return work(**options)
+        return work(*args, **options)
