@@ -209,7 +209,7 @@ def _without_totals(body: pd.DataFrame) -> pd.DataFrame:
     warn(
         DataWarning(
             f"Left out {listing(list(labels[last]))}, from line {labels.index[last][0]}: a summary "
-            f"of the rows."
+            "of the rows."
         )
     )
     return body[~last]

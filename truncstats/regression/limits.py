@@ -235,7 +235,7 @@ class LimitRecipe:
             if kind == "overruled":
                 yield DataWarning(
                     f"{count(number, 'measured value')} beyond the {value} limit were censored at "
-                    f"it, although others are marked as censored. The limit is on the scale of "
+                    "it, although others are marked as censored. The limit is on the scale of "
                     f"{name}."
                 )
             # In one partition of many, the end of the range may be no end at all.
